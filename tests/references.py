@@ -1,0 +1,30 @@
+"""Independent answers in plain float64 NumPy, and a loop that drives any optimizer."""
+
+import numpy as np
+import torch
+
+
+def power(x, exponent):
+    return np.sign(x) * np.abs(x) ** exponent
+
+
+def mirror_descent(w, gradients, q, lr, momentum=0.0, nesterov=False, weight_decay=0.0, scale=1.0):
+    z, velocity = scale * power(np.asarray(w, np.float64) / scale, q - 1), 0.0
+    for gradient in gradients:
+        direction = np.asarray(gradient, np.float64) + weight_decay * z
+        velocity = momentum * velocity + direction
+        z = z - lr * (direction + momentum * velocity if nesterov else velocity)
+    return scale * power(z / scale, 1 / (q - 1))
+
+
+def feed(optimizer, gradients):
+    """Step an optimizer of one parameter through the given gradients, and return the parameter."""
+    [p] = optimizer.param_groups[0]["params"]
+    for gradient in gradients:
+        p.grad = torch.as_tensor(gradient).to(p)
+        optimizer.step()
+    return p.detach()
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found.detach().cpu().double().numpy() - expected) / np.linalg.norm(expected)

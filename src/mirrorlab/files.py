@@ -1,0 +1,80 @@
+"""Stored files. Each is written atomically and carries the version of its format."""
+
+import hashlib
+import json
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mirrorlab.errors import InputError
+
+FORMAT = 1
+Record = dict[str, Any]
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, record: Record, indent: int | None = 1) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Record:
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't read {path}: {error}") from error
+    return without_format(record, path)
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    stored: Record = {"format": FORMAT, **arrays}
+    with replacing(path) as scratch:
+        np.savez(scratch, **stored)
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            arrays = dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"can't read {path}: {error}") from error
+    return without_format(arrays, path)
+
+
+def without_format(record: object, path: Path) -> Record:
+    """The content of a stored record, once its format is known to be one that we read."""
+    version = record.pop("format", None) if isinstance(record, dict) else None
+    if not isinstance(record, dict) or version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this mirrorlab reads format {FORMAT}")
+    return record
+
+
+def digest(*arrays: NDArray[Any]) -> str:
+    """A short hash of the arrays' shapes and contents."""
+    running = hashlib.sha256()
+    for array in arrays:
+        running.update(repr(array.shape).encode())
+        running.update(np.ascontiguousarray(array).data)
+    return running.hexdigest()[:16]

@@ -1,0 +1,5 @@
+"""How a run can end. Only a run that reached its target is called fitted."""
+
+FITTED = "fitted"
+STOPPED_SHORT = "stopped short"
+DIVERGED = "diverged"

@@ -1,0 +1,1 @@
+"""One file a study: settings in, plain results out."""

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from references import power
+
+from mirrorlab import PNorm
+from mirrorlab.errors import InputError
+from mirrorlab.linear.descent import descend
+from mirrorlab.linear.problems import Design
+from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
+
+
+@given(st.floats(1.1, 3), st.integers(1, 20), st.integers(0, 100))
+def test_matches_a_plain_loop(q, samples, seed):
+    X, y, w = problem = Design(weights=20, start_deviation=0.5).draw(samples, seed)
+    [path] = descend([problem], PNorm(q), [1e-4], [0.99], 30)
+    z = power(w, q - 1)
+    for i in range(30):
+        z = z - 1e-4 * 0.99**i * 2 * X.T @ (X @ w - y)
+        w = power(z, 1 / (q - 1))
+    np.testing.assert_allclose(path.w, w, rtol=1e-8, atol=1e-12)
+    assert path.losses[-1] == pytest.approx(np.sum((X @ w - y) ** 2))
+
+
+@pytest.mark.parametrize("batch_size", [0, 1, 3])
+def test_q_2_reaches_the_projection_of_the_start(batch_size):
+    X, y, start = problem = Design(weights=30, rows="gaussian").draw(5, seed=0)
+    [path] = descend([problem], PNorm(2), [0.25], [1.0], 1000, batch_size)
+    np.testing.assert_allclose(path.w, start + np.linalg.pinv(X) @ (y - X @ start), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("q", "schedule", "loss", "status"),
+    [
+        (1.1, Schedule(0.01), 2e-12, "fitted"),
+        (2, Schedule(0.01), 2e-12, "fitted"),
+        (3, Schedule(0.001), 1.1e-2, "stopped short"),
+        (10, Schedule(0.0001, 0.999), 1.1e-1, "stopped short"),
+    ],
+)
+def test_the_published_protocol_ends_where_it_is_known_to(q, schedule, loss, status):
+    """The known losses come from other random data, so only their order of magnitude carries over."""
+    [cell] = run_sweep([Design().draw(100, seed=0)], PNorm(q), [schedule], Protocol(), seed=0)
+    assert loss / 5 < cell["metrics"]["final_loss"] < loss * 5
+    assert cell["status"] == status
+
+
+def test_a_diverged_cell_leaves_the_others_alone():
+    problem = Design(weights=20).draw(2, seed=0)
+    bad, good = run_sweep([problem] * 2, PNorm(1.5), [Schedule(1e3), Schedule(0.3)], Protocol(2000), seed=0)
+    assert (bad["status"], bad["metrics"], "weights" in bad) == ("diverged", {}, False)
+    assert good["status"] == "fitted"
+    assert [good] == run_sweep([problem], PNorm(1.5), [Schedule(0.3)], Protocol(2000), seed=0)
+
+
+def test_planted_weights_and_noise():
+    X, y, _ = Design(weights=50, targets="sparse", sparsity=0.1).draw(200, seed=0)
+    np.testing.assert_allclose(np.linalg.norm(X, axis=1), 1)
+    assert np.sum(np.abs(np.linalg.lstsq(X, y, rcond=None)[0]) > 1e-9) == 5
+    noisy = Design(weights=50, targets="sparse", sparsity=0.1, noise=0.5).draw(200, seed=0)
+    assert np.std(noisy.y - y) == pytest.approx(0.5, rel=0.15)
+
+
+def test_a_huge_design_is_refused():
+    with pytest.raises(InputError, match="at most 100,000,000"):
+        Design(weights=10**7)

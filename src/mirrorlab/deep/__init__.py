@@ -1,0 +1,1 @@
+"""Image data, the network, the training loop and checkpoints."""

@@ -1,0 +1,99 @@
+"""Which device, precision and compiler a run uses."""
+
+import ctypes
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from mirrorlab.errors import InputError, require
+from mirrorlab.update import can_compile_for
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "cpu"
+    precision: str = "float32"  # of the forward and backward passes only
+    compile: bool = False
+    capture: bool = False  # replay the step as a CUDA graph
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> "Hardware":
+        """Settle "auto" and None on what is fastest here, and refuse what this machine can't do."""
+        where = _device(device)
+        cuda, native_bf16 = where.type == "cuda", _has_native_bf16(where)
+        require(precision in ("auto", "bfloat16", "float32"), "precision", precision, "auto, bfloat16 or float32")
+        if precision == "auto":
+            precision = "bfloat16" if native_bf16 else "float32"
+        if cuda and precision == "bfloat16" and not native_bf16:
+            raise InputError("this GPU has no bfloat16: use precision=float32")
+        if compile and not (can_compile_for(where) if cuda else shutil.which(os.environ.get("CXX", "c++"))):
+            raise InputError(f"compile=true needs {'Triton' if cuda else 'a C++ compiler'}: use compile=false")
+        # On a CPU, compiling costs a minute and saves little.
+        compiled = can_compile_for(where) if compile is None else compile
+        return cls(str(where), precision, compiled, capture=cuda and compile is not False)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.startswith("cuda")
+
+    @property
+    def name(self) -> str:
+        if self.is_cuda:
+            return torch.cuda.get_device_name(self.device)
+        return f"CPU ({platform.machine()}, threads: {torch.get_num_threads()})"
+
+    def autocast(self) -> torch.autocast:
+        # Cached casts would be stale when a CUDA graph is replayed.
+        return torch.autocast(
+            "cuda" if self.is_cuda else "cpu",
+            torch.bfloat16,
+            self.precision == "bfloat16",
+            cache_enabled=False,
+        )
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        """The process-wide settings under which training is fastest."""
+        if not self.is_cuda:
+            _keep_freed_memory()
+            yield
+            return
+        # TF32 is on by default in cuDNN, and is not the float32 that a user asks for.
+        tf32 = self.precision != "float32"
+        with (
+            torch.cuda.device(self.device),
+            torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=tf32),
+        ):
+            yield
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    known = name in ("cpu", "cuda") or (kind == "cuda" and index.isdecimal())
+    require(known, "device", name, "auto, cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"device={name}, but PyTorch finds {count or 'no'} CUDA GPU{'s' * (count > 1)}")
+    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def _has_native_bf16(device: torch.device) -> bool:
+    """Emulated bfloat16, which both PyTorch's CPU and CUDA back ends offer, is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large tensors to the kernel when they are freed, and the next step faults them back in."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)

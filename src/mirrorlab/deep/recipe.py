@@ -1,0 +1,81 @@
+"""The settings of a training run, and its schedule of rates."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mirrorlab.errors import require
+
+_WARM_UP_SHARE = 0.1
+_FINAL_RATE_SHARE = 0.02
+_CHOICES = {
+    "start": ("default", "published"),
+    "schedule": ("constant", "triangle"),
+    "fit_on": ("running", "clean"),
+}
+_RANGES = {
+    "width": (1, 512),
+    "weight_decay": (0, 1),
+    "batch_size": (2, 65536),
+    "epochs": (1, 100_000),
+    "extra_epochs": (0, 100_000),
+    "max_steps": (0, 10**9),
+    "target_accuracy": (0, 100),
+    "crop_padding": (0, 16),
+    "cutout": (0, 32),
+    "validation": (0, 10**9),
+    "evaluate_every": (0, 100_000),
+}
+
+
+@dataclass
+class Recipe:
+    """docs/training.md explains each field."""
+
+    lr: float
+    epochs: int
+    batch_size: int = 128
+    width: int = 64
+    start: str = "default"
+    scaled: bool = False
+    momentum: float = 0.0
+    nesterov: bool = False
+    weight_decay: float = 0.0
+    schedule: str = "constant"
+    extra_epochs: int = 0
+    max_steps: int = 0
+    target_accuracy: float = 99.9
+    fit_on: str = "running"
+    crop_padding: int = 0
+    flip: bool = False
+    cutout: int = 0
+    validation: int = 0
+    evaluate_every: int = 1
+
+    def __post_init__(self) -> None:
+        require(0 < self.lr < math.inf, "train.lr", self.lr, "finite and above 0")
+        require(0 <= self.momentum < 1, "train.momentum", self.momentum, "at least 0 and below 1")
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            require(value in choices, f"train.{name}", value, " or ".join(choices))
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            require(least <= value <= most, f"train.{name}", value, f"from {least} to {most:,}")
+
+    def rates(self, epoch: int, steps: int) -> Tensor:
+        """The rate for each of the `steps` steps of an epoch, counted from 0."""
+        if self.schedule == "constant":
+            return torch.full((steps,), self.lr, dtype=torch.float64)
+        done = (epoch + torch.arange(1, steps + 1, dtype=torch.float64) / steps) / self.epochs
+        falling = ((1 - done) / (1 - _WARM_UP_SHARE)).clamp_min(_FINAL_RATE_SHARE)
+        return self.lr * torch.minimum(done / _WARM_UP_SHARE, falling)
+
+    def may_stop(self, epochs_done: int) -> bool:
+        """A constant rate stops as soon as it fits. A schedule first runs to its end."""
+        return self.schedule == "constant" or epochs_done >= self.epochs
+
+    def is_fit(self, accuracy: float) -> bool:
+        """The published rule is to exceed the target, which a target of 100 can only meet."""
+        return accuracy > self.target_accuracy or accuracy == 100

@@ -1,0 +1,121 @@
+"""One training step for every device: plain, compiled, or compiled and replayed as a CUDA graph."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from mirrorlab.deep.hardware import Hardware
+from mirrorlab.deep.images import ImageSet
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.optim import SMD
+from mirrorlab.potentials import Potential
+
+# Compiling, autotuning and the creation of optimizer state must all be over before a capture.
+WARM_UP_STEPS = 3
+
+
+class Classifier(nn.Module):
+    """Turns a network on normalized images into one on bytes of shape (count, height, width, channel)."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: nn.Module, images: ImageSet, hardware: Hardware) -> None:
+        super().__init__()
+        self.network, self.hardware = network, hardware
+        self.register_buffer("mean", torch.tensor(images.mean, dtype=torch.float32))
+        self.register_buffer("deviation", torch.tensor(images.deviation, dtype=torch.float32))
+        # Tensor cores gain from channels-last in half precision only. A CPU gains in both.
+        last = hardware.precision == "bfloat16" or not hardware.is_cuda
+        self.layout = torch.channels_last if last else torch.contiguous_format
+        self.to(hardware.device, memory_format=self.layout)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = ((images - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        with self.hardware.autocast():
+            return self.network(inputs.contiguous(memory_format=self.layout)).to(inputs.dtype)
+
+    @torch.no_grad()
+    def accuracy(self, images: Tensor, labels: Tensor) -> float:
+        """Per cent correct in evaluation mode."""
+        self.eval()
+        size = 1000 if self.hardware.is_cuda else 200
+        guesses = torch.cat([self(part).argmax(1) for part in images.split(size)])
+        self.train()
+        return 100 * int((guesses == labels).sum()) / len(labels)
+
+
+def _loss(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean loss, and the batch's summed loss and number of right answers."""
+    logits = model(images)
+    loss = cross_entropy(logits, labels)
+    return loss, torch.stack([loss.detach() * len(labels), (logits.argmax(1) == labels).sum(dtype=loss.dtype)])
+
+
+@cache
+def _compiled_loss() -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    return torch.compile(_loss, fullgraph=True, dynamic=False)
+
+
+class Step:
+    """Forward pass, backward pass and mirror update. The host reads nothing back: see `totals`."""
+
+    def __init__(self, model: Classifier, potential: Potential, recipe: Recipe) -> None:
+        self.model, self.hardware, self.batch_size = model, model.hardware, recipe.batch_size
+        self.rate = torch.zeros((), dtype=torch.float64, device=model.mean.device)
+        self.totals = self.rate.new_zeros(2)  # summed loss, right answers
+        self.optimizer = SMD(
+            model.parameters(),
+            lr=self.rate,
+            potential=potential,
+            momentum=recipe.momentum,
+            nesterov=recipe.nesterov and recipe.momentum > 0,
+            weight_decay=recipe.weight_decay,
+            fused=self.hardware.compile,
+            scaled=recipe.scaled,
+            watch_weights=False,
+        )
+        self.compile_seconds = 0.0
+        self._warm_ups_left = WARM_UP_STEPS if self.hardware.compile or self.hardware.capture else 0
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, images: Tensor, labels: Tensor, rate: Tensor) -> None:
+        self.rate.copy_(rate)
+        if len(labels) != self.batch_size:
+            # An epoch's odd last batch is not worth a second compile.
+            self._run(images, labels, compiled=False)
+        elif self._graph is not None:
+            self._images.copy_(images)
+            self._labels.copy_(labels)
+            self._graph.replay()
+        elif self._warm_ups_left:
+            self._warm_up(images, labels)
+        else:
+            self._run(images, labels, self.hardware.compile)
+
+    def _run(self, images: Tensor, labels: Tensor, compiled: bool) -> None:
+        loss, scores = (_compiled_loss() if compiled else _loss)(self.model, images, labels)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.totals += scores
+
+    def _warm_up(self, images: Tensor, labels: Tensor) -> None:
+        """Take a real step, timed apart, and capture the graph after the last such step."""
+        began = time.perf_counter()
+        # Copies, because a graph reads fixed addresses and the compiler specializes on whether it has a view.
+        self._images, self._labels = images.clone(), labels.clone()
+        with torch._dynamo.config.patch(recompile_limit=256):  # a sweep may hold many shapes
+            self._run(self._images, self._labels, self.hardware.compile)
+        self._warm_ups_left -= 1
+        if self.hardware.capture and not self._warm_ups_left:
+            graph = torch.cuda.CUDAGraph()
+            # On the run's own stream, so that graphs which replay side by side share no cuBLAS workspace.
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                self._run(self._images, self._labels, self.hardware.compile)
+            self._graph = graph
+        self.compile_seconds += time.perf_counter() - began

@@ -1,0 +1,76 @@
+"""Does one potential generalize best? Paired t intervals over seeds, among runs that fit."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from scipy import optimize, stats
+
+from mirrorlab.files import Record
+from mirrorlab.outcome import FITTED
+from mirrorlab.report.results import Results
+
+CLAIMED_BEST = "linf"
+FEWEST_SEEDS = 3
+_ALPHA, _POWER = 0.05, 0.8
+
+
+def interval(values: Sequence[float], alpha: float = _ALPHA, least_deviation: float = 0.0) -> list[float] | None:
+    """The t interval for the mean. One value has none."""
+    if len(values) < 2:
+        return None
+    error = max(statistics.stdev(values), least_deviation) / math.sqrt(len(values))
+    half = float(stats.t.isf(alpha / 2, len(values) - 1)) * error
+    return [statistics.fmean(values) - half, statistics.fmean(values) + half]
+
+
+def detectable_difference(deviation: float, pairs: int, alpha: float) -> float:
+    """The smallest true difference that a paired t test at level `alpha` finds 4 times in 5."""
+    critical = stats.t.isf(alpha / 2, pairs - 1)
+    shift = optimize.brentq(lambda shift: stats.nct.sf(critical, pairs - 1, shift) - _POWER, 0, 2 * critical + 2)
+    return float(shift) * deviation / math.sqrt(pairs)
+
+
+def compare(results: Results) -> Record:
+    rivals = [name for name in results.names if name != CLAIMED_BEST]
+    if CLAIMED_BEST not in results.names or not rivals:
+        return {"verdict": f"Not tested: it needs {CLAIMED_BEST} and another potential.", "differences": []}
+    # Bonferroni's correction: all the intervals hold together 95% of the time.
+    rows = [_paired(results, rival, _ALPHA / len(rivals)) for rival in rivals]
+    return {"verdict": _verdict(rows), "differences": rows}
+
+
+def _paired(results: Results, rival: str, alpha: float) -> Record:
+    ours, theirs = (
+        {run["seed"]: results.accuracy(run) for run in results.runs(name) if run["status"] == FITTED}
+        for name in (CLAIMED_BEST, rival)
+    )
+    gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+    mean = statistics.fmean(gaps) if gaps else None
+    row: Record = {"against": rival, "pairs": len(gaps), "mean": mean, "interval": None, "detectable": None}
+    if len(gaps) < FEWEST_SEEDS:
+        return {**row, "finding": "too few seeds"}
+    # Accuracy moves in steps of one image, so equal gaps don't mean that there is no noise.
+    one_image = 100 / results.networks[0]["held_out_size"]
+    bounds = interval(gaps, alpha, one_image)
+    assert bounds is not None
+    detectable = detectable_difference(max(statistics.stdev(gaps), one_image), len(gaps), alpha)
+    finding = "better" if bounds[0] > 0 else "worse" if bounds[1] < 0 else "no clear difference"
+    return {**row, "interval": bounds, "detectable": detectable, "finding": finding}
+
+
+def _verdict(rows: list[Record]) -> str:
+    def rivals(finding: str) -> str:
+        return ", ".join(row["against"] for row in rows if row["finding"] == finding)
+
+    if rivals("worse"):
+        return f"No: {CLAIMED_BEST} is clearly worse than {rivals('worse')}."
+    if rivals("too few seeds"):
+        return (
+            f"No clear difference can be shown: against {rivals('too few seeds')}, "
+            f"there are fewer than {FEWEST_SEEDS} seeds on which both runs fit."
+        )
+    if not rivals("no clear difference"):
+        return f"Yes: {CLAIMED_BEST} is clearly better than {rivals('better')}."
+    lead = f" It is clearly better than {rivals('better')}." if rivals("better") else ""
+    return f"No clear difference between {CLAIMED_BEST} and {rivals('no clear difference')}.{lead}"

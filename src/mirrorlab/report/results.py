@@ -1,0 +1,72 @@
+"""The result files of one study, and the questions that every part of the report asks of them."""
+
+from dataclasses import dataclass, field
+
+from mirrorlab.files import Record
+from mirrorlab.outcome import DIVERGED, FITTED
+
+# The published comparison of potentials is at 100 samples.
+_COMPARED_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Results:
+    study: Record
+    networks: list[Record]
+    distances: list[Record]
+    linear: dict[str, Record] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.study["potentials"])
+
+    @property
+    def recipe(self) -> Record:
+        return self.networks[0]["config"]["train"]
+
+    @property
+    def held_out(self) -> str:
+        """ "test", or "validation" while tuning."""
+        return self.networks[0]["held_out"]
+
+    def label(self, name: str) -> str:
+        return f"{name} (q = {self.study['potentials'][name]['q']:g})"
+
+    def network_label(self, name: str) -> str:
+        return f"{self.label(name)[:-1]}, scaled)" if self.recipe["scaled"] else self.label(name)
+
+    def runs(self, name: str) -> list[Record]:
+        return [run for run in self.networks if run["config"]["potential"]["name"] == name]
+
+    def finite_runs(self, name: str) -> list[Record]:
+        return [run for run in self.runs(name) if run["status"] != DIVERGED]
+
+    def accuracy(self, run: Record) -> float:
+        return run["metrics"][f"{self.held_out}_accuracy"]
+
+    @property
+    def sample_counts(self) -> list[int]:
+        return sorted(cell["samples"] for cell in self.linear[self.names[0]]["cells"])
+
+    @property
+    def compared_samples(self) -> int:
+        return min(self.sample_counts, key=lambda samples: abs(samples - _COMPARED_SAMPLES))
+
+    def cell(self, name: str, samples: int) -> Record:
+        return next(cell for cell in self.linear[name]["cells"] if cell["samples"] == samples)
+
+    def problems(self) -> list[str]:
+        """What a reader must know before trusting the tables."""
+        networks = [
+            f"{self.network_label(name)}, seed {run['seed']}, {run['status']}: {run['reason']}."
+            for name in self.names
+            for run in self.runs(name)
+            if run["status"] != FITTED
+        ]
+        cells = [
+            f"Linear {self.label(name)}, n = {cell['samples']}, diverged: {cell['reason']}."
+            for name, sweep in self.linear.items()
+            for cell in sweep["cells"]
+            if cell["status"] == DIVERGED
+        ]
+        return networks + cells

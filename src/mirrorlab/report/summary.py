@@ -1,0 +1,69 @@
+"""The study's numbers as plain data. The tables are made from this, so the two can't disagree."""
+
+import statistics
+
+from mirrorlab.files import Record
+from mirrorlab.outcome import FITTED
+from mirrorlab.report.generalization import compare, interval
+from mirrorlab.report.nearest import tabulate
+from mirrorlab.report.results import Results
+
+
+def summarize(results: Results) -> Record:
+    first = results.networks[0]
+    return {
+        "study": results.study["study"],
+        **{key: first[key] for key in ("data", "data_hash", "held_out", "parameters")},
+        "scaled": results.recipe["scaled"],
+        "problems": results.problems(),
+        "networks": {name: _networks(results, name) for name in results.names},
+        "generalization": compare(results),
+        "nearest": tabulate(results),
+        "linear": {
+            name: [{key: c[key] for key in ("samples", "ratio", "lr", "status")} | c["metrics"] for c in sweep["cells"]]
+            for name, sweep in results.linear.items()
+        },
+    }
+
+
+def _networks(results: Results, name: str) -> Record:
+    runs, finite, entry = results.runs(name), results.finite_runs(name), results.study["potentials"][name]
+    outcomes = [run["status"] for run in runs]
+    metrics = finite[0]["metrics"] if finite else {}
+    shown = ("seed", "status", "device", "precision", "together", "code_version")
+    return {
+        "q": entry["q"],
+        "outcome": ", ".join(f"{outcomes.count(kind)} {kind}" for kind in sorted(set(outcomes))) or "not run",
+        "fitted": outcomes.count(FITTED),
+        "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
+        "interval": interval([results.accuracy(run) for run in finite]),
+        # The published figures are for CIFAR-10's test set under one protocol.
+        "published": entry["published_accuracy"]
+        if (results.study["study"], results.held_out) == ("paper", "test")
+        else None,
+        "pruning": mean_pruning(finite),
+        "runs": [{key: run[key] for key in shown} | run["metrics"] for run in runs],
+    }
+
+
+def mean_pruning(runs: list[Record]) -> list[Record]:
+    return [
+        {"percent": rows[0]["percent"], "accuracy": statistics.fmean(row["accuracy"] for row in rows)}
+        for rows in zip(*(run["pruning"] for run in runs), strict=True)
+    ]
+
+
+def headline(summary: Record) -> Record:
+    """Few enough values for `dvc metrics show` to fit a terminal."""
+    key, networks = f"{summary['held_out']}_accuracy", summary["networks"]
+    fitted, total = (
+        sum(n["fitted"] for n in networks.values()),
+        sum(len(n["runs"]) for n in networks.values()),
+    )
+    return {
+        "study": summary["study"],
+        "data": summary["data"],
+        "potential": "scaled" if summary["scaled"] else "plain",
+        "fitted": f"{fitted} of {total}",
+        key: {name: round(n["mean"][key], 2) if n["mean"] else n["outcome"] for name, n in networks.items()},
+    }

@@ -1,0 +1,85 @@
+"""The report's tables as text, for the page and for Markdown."""
+
+from typing import NamedTuple
+
+from mirrorlab.files import Record
+from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.report.generalization import CLAIMED_BEST
+from mirrorlab.report.results import Results
+
+_NONE = "–"
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _number(value: float | None, spec: str = ".2f") -> str:
+    return _NONE if value is None else format(value, spec)
+
+
+def _range(bounds: list[float] | None, spec: str = ".2f") -> str:
+    return _NONE if bounds is None else f"{bounds[0]:{spec}} to {bounds[1]:{spec}}"
+
+
+def accuracy_table(results: Results, summary: Record) -> Table:
+    held = summary["held_out"]
+    header = ["Potential", "Runs", "Epochs", "Train, running (%)", "Train, clean (%)"]
+    header += [f"{held.capitalize()} (%)", "95% interval", "Seconds"]
+    published = any(entry["published"] for entry in summary["networks"].values())
+    rows = []
+    for name, entry in summary["networks"].items():
+        mean = entry["mean"].get
+        accuracies = [_number(mean(f"{key}_accuracy")) for key in ("running_train", "clean_train", held)]
+        bounds = entry["interval"] and [max(entry["interval"][0], 0), min(entry["interval"][1], 100)]
+        row = [results.network_label(name), entry["outcome"], _number(mean("epochs"), ".1f"), *accuracies]
+        row += [_range(bounds), _number(mean("seconds"), ".1f")]
+        rows.append(row + [_number(entry["published"])] * published)
+    return Table(header + ["Published (%)"] * published, rows)
+
+
+def differences_table(summary: Record) -> Table:
+    header = ["Difference", "Paired seeds", "Mean (points)", "Interval", "Smallest detectable", "Finding"]
+    rows = [
+        [
+            f"{CLAIMED_BEST} − {row['against']}",
+            str(row["pairs"]),
+            _number(row["mean"], "+.2f"),
+            _range(row["interval"], "+.2f"),
+            _number(row["detectable"]),
+            row["finding"],
+        ]
+        for row in summary["generalization"]["differences"]
+    ]
+    return Table(header, rows)
+
+
+def distance_table(rows: list[Record], column: str) -> Table:
+    """`column` has a {} for the potential or start that a column's run used. A star marks the row's own run."""
+    findings = {True: "yes", False: "no", None: "not tested"}
+    body = [
+        [
+            row["under"],
+            str(row["start"]),
+            *("* " * (key == row["own"]) + _number(value, ".3e") for key, value in row["distances"].items()),
+            findings[row["holds"]],
+        ]
+        for row in rows
+    ]
+    return Table(["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body)
+
+
+def linear_table(results: Results) -> Table:
+    def text(cell: Record) -> str:
+        if cell["status"] == DIVERGED:
+            return DIVERGED
+        return f"{'† ' * (cell['status'] != FITTED)}{cell['metrics']['final_loss']:.1e}"
+
+    counts = results.sample_counts
+    rows = [[results.label(name), *(text(results.cell(name, n)) for n in counts)] for name in results.names]
+    return Table(["Potential", *(f"n = {n}" for n in counts)], rows)

@@ -1,0 +1,178 @@
+"""The config schema, and the one way in which every entry point composes and checks it."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, cast
+
+import hydra
+import torch
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from mirrorlab.app.paths import HOME
+from mirrorlab.deep.hardware import Hardware
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.errors import InputError, require
+from mirrorlab.files import Record
+from mirrorlab.linear.problems import Design
+from mirrorlab.potentials import PNorm
+from mirrorlab.studies.linear_sweep import Protocol, Schedule
+
+CONF = HOME / "conf"
+_NAME = re.compile(r"\w[\w.-]*")  # names become file names
+
+OmegaConf.register_new_resolver("divide", lambda a, b: a / b if b else math.nan, replace=True)
+
+
+@dataclass
+class PotentialSettings:
+    name: str = MISSING
+    q: float = MISSING
+    deep_rate: float = MISSING
+    linear_rates: dict[int, Schedule] = field(default_factory=dict)
+    published_accuracy: float | None = None
+
+    def __post_init__(self) -> None:
+        require(bool(_NAME.fullmatch(self.name)), "potential.name", self.name, "letters, digits, _ . or -")
+        try:
+            PNorm(self.q)
+        except ValueError as error:
+            raise InputError(f"potential.{error}") from error
+
+
+@dataclass
+class StudySettings:
+    name: str = MISSING
+    images: str = MISSING
+
+    def __post_init__(self) -> None:
+        require(bool(_NAME.fullmatch(self.name)), "study.name", self.name, "letters, digits, _ . or -")
+        require(self.images in ("digits", "CIFAR-10"), "study.images", self.images, "digits or CIFAR-10")
+
+
+@dataclass
+class DataSettings:
+    root: str | None = None
+
+
+@dataclass
+class Settings:
+    """The values come from params.yaml and conf/."""
+
+    study: StudySettings = MISSING
+    potential: PotentialSettings = MISSING
+    potentials: list[str] = MISSING
+    seed: int = MISSING
+    repeats: int = MISSING
+    device: str = "auto"
+    precision: str = "auto"
+    compile: bool | None = None
+    together: int = 1
+    checkpoint_seconds: float = MISSING
+    data: DataSettings = field(default_factory=DataSettings)
+    train: Recipe = MISSING
+    prune_percents: list[float] = MISSING
+    synthetic: Design = field(default_factory=Design)
+    linear: Protocol = field(default_factory=Protocol)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, "seed", self.seed, "from 0 to 2147483647")
+        require(1 <= self.repeats <= 1000, "repeats", self.repeats, "from 1 to 1000")
+        require(1 <= self.together <= 64, "together", self.together, "from 1 to 64")
+        require(self.checkpoint_seconds >= 0, "checkpoint_seconds", self.checkpoint_seconds, "at least 0")
+        shares = self.prune_percents
+        require(all(0 < share < 100 for share in shares), "prune_percents", shares, "between 0 and 100")
+        distinct = 0 < len(set(self.potentials)) == len(self.potentials)
+        require(distinct, "potentials", self.potentials, "one or more names, each once")
+        Hardware.choose(self.device, self.precision, self.compile)
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(range(self.seed, self.seed + self.repeats))
+
+    def network_job(self, seeds: Sequence[int]) -> Record:
+        """All that training reads, as plain data."""
+        plain = asdict(self)
+        shared = (
+            "train",
+            "device",
+            "precision",
+            "compile",
+            "together",
+            "checkpoint_seconds",
+            "prune_percents",
+        )
+        return {
+            "study": self.study.name,
+            "images": self.study.images,
+            "potential": {"name": self.potential.name, "q": self.potential.q},
+            "seeds": list(seeds),
+            **{key: plain[key] for key in shared},
+        }
+
+
+def register() -> None:
+    """Give Hydra the schema, params.yaml and the meaning of study=auto on this machine."""
+    params = _without_nulls(OmegaConf.to_container(OmegaConf.load(HOME / "params.yaml")))
+    store, study = ConfigStore.instance(), str(params.pop("study", "auto"))
+    store.store("schema", Settings)
+    store.store("params", params)
+    store.store("auto", {"defaults": ["paper" if torch.cuda.is_available() else "quick"]}, group="study")
+    store.store("from_params", {"defaults": [study]}, group="study")
+
+
+def _without_nulls(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    return {key: _without_nulls(value) for key, value in node.items() if value is not None}
+
+
+def checked(config: DictConfig) -> Settings:
+    """Merging onto the schema again rejects the unknown keys that Hydra's `+key=value` lets in."""
+    plain = OmegaConf.to_container(config, resolve=True)
+    return cast(Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), plain)))
+
+
+def compose(overrides: Sequence[str]) -> Settings:
+    with config_errors():
+        register()
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return checked(hydra.compose("config", list(overrides)))
+
+
+@contextmanager
+def config_errors() -> Iterator[None]:
+    """Reword what Hydra, OmegaConf and YAML raise as short messages."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        choices = ", ".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
+        raise InputError(f"unknown {group} {name!r}: choose from {choices}") from error
+    except yaml.YAMLError as error:
+        raise InputError(" ".join(str(error).split())) from error
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(_reworded(error)) from error
+
+
+def _reworded(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    message = (str(cause).splitlines() or [type(cause).__name__])[0]
+    if key := getattr(cause, "full_key", None):
+        return f"unknown key {key!r}" if isinstance(cause, KeyError | AttributeError) else f"{key}: {message}"
+    quoting = "a value with , = ( ) ~ or non-ASCII letters needs inner quotes, as in \"key='value'\""
+    if isinstance(cause, OverrideParseException):
+        return f"can't parse {cause.override!r}: write key=value, and {quoting}"
+    return f"{message}: a sweep needs -m, and {quoting}" if message.startswith("Ambiguous") else message
+
+
+def announcement(study: StudySettings, command: str) -> str:
+    """Which study runs, and how to get the other. `command` has a {} for its name."""
+    other, images = ("paper", "CIFAR-10 as published") if study.name == "quick" else ("quick", "digits in minutes")
+    return f"study={study.name}: ResNet-18 on {study.images}. For {images}: {command.format(other)}"

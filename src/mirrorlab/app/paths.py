@@ -1,0 +1,56 @@
+"""Where things lie: the configuration, and the pipeline's files under a root folder."""
+
+import itertools
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries conf/ and params.yaml inside the package.
+CHECKOUT = None if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+HOME = CHECKOUT or PACKAGE / "shipped"
+# DVC deletes a stage's outputs before it runs, so checkpoints are not among them.
+CHECKPOINTS = Path(".checkpoints")
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path = Path()
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def images(self) -> Path:
+        return self.root / "data" / "images.npz"
+
+    @property
+    def distances(self) -> Path:
+        return self.results / "distances.json"
+
+    def config(self, stage: str) -> Path:
+        return self.results / "config" / f"{stage}.json"
+
+    def problem(self, samples: int) -> Path:
+        return self.root / "data" / "synthetic" / f"{samples}.npz"
+
+    def linear(self, potential: str) -> Path:
+        return self.results / "linear" / f"{potential}.json"
+
+    def network(self, potential: str, seed: int) -> Path:
+        return self.results / "networks" / potential / f"seed{seed}"
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """A folder that no other run has, even one that starts in the same second."""
+    stamped = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for copy in itertools.count(1):
+        folder = parent / (stamped if copy == 1 else f"{stamped}-{copy}")
+        parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder

@@ -1,0 +1,19 @@
+"""The stages of dvc.yaml, one to a file. Each imports only what it needs, which keeps its DVC deps narrow."""
+
+import argparse
+from importlib import import_module
+
+from mirrorlab.app.exits import short_errors
+from mirrorlab.app.paths import Layout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m src.stage", description="One stage of `dvc repro`.")
+    stages = parser.add_subparsers(dest="stage", required=True)
+    for name in ("configure", "generate", "prepare", "distances", "report"):
+        stages.add_parser(name)
+    for name in ("linear", "train"):
+        stages.add_parser(name).add_argument("potential")
+    arguments = vars(parser.parse_args())
+    with short_errors():
+        import_module(f"{__name__}.{arguments.pop('stage')}").run(Layout(), **arguments)

@@ -1,0 +1,66 @@
+"""Compose the settings once, and write each later stage the values that it reads and no others.
+
+DVC then reruns a stage exactly when one of its resolved values changes, wherever that value came from.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from mirrorlab.app.config import Settings, announcement, compose
+from mirrorlab.app.paths import Layout
+from mirrorlab.errors import InputError, require
+from mirrorlab.files import Record, write_json
+
+
+def run(layout: Layout) -> None:
+    write(layout, resolve([], "dvc exp run -S study={}"))
+
+
+def write(layout: Layout, configs: dict[str, Record]) -> None:
+    for name, config in configs.items():
+        write_json(layout.config(name), config)
+
+
+def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
+    for override in overrides:
+        if override.lstrip("+").startswith(("potential=", "potential.")):
+            raise InputError(f"{override} is for one run. Choose the potentials with potentials=[l1,linf]")
+    base = compose(overrides)
+    print(announcement(base.study, command), flush=True)
+    each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
+    configs = {
+        "study": describe_study(base, each),
+        "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
+        "prepare": {"images": base.study.images, "root": base.data.root},
+    }
+    for name, settings in each.items():
+        require(settings.potential.name == name, f"the name in {name}.yaml", settings.potential.name, repr(name))
+        configs[f"linear-{name}"] = _linear_job(settings)
+        configs[f"train-{name}"] = settings.network_job(settings.seeds)
+    return configs
+
+
+def describe_study(base: Settings, each: dict[str, Settings]) -> Record:
+    potentials = {
+        name: {"q": settings.potential.q, "published_accuracy": settings.potential.published_accuracy}
+        for name, settings in each.items()
+    }
+    return {
+        "study": base.study.name,
+        "images": base.study.images,
+        "seeds": base.seeds,
+        "potentials": potentials,
+    }
+
+
+def _linear_job(settings: Settings) -> Record:
+    potential, samples = settings.potential, settings.synthetic.samples
+    if missing := [n for n in samples if n not in potential.linear_rates]:
+        raise InputError(f"conf/potential/{potential.name}.yaml has no linear_rates for {missing} samples")
+    return {
+        "potential": {"name": potential.name, "q": potential.q},
+        "schedules": [asdict(potential.linear_rates[n]) for n in samples],
+        "synthetic": asdict(settings.synthetic),
+        "linear": asdict(settings.linear),
+        "seed": settings.seed,
+    }

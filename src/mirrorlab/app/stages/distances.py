@@ -1,0 +1,27 @@
+"""Measure the Bregman distances of every network that fits its training set."""
+
+from pathlib import Path
+
+from mirrorlab.app.paths import Layout
+from mirrorlab.deep import checkpoint
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.files import Record, read_json, write_json
+from mirrorlab.outcome import FITTED
+from mirrorlab.potentials import PNorm
+from mirrorlab.studies.nearest import distances
+
+
+def run(layout: Layout) -> None:
+    study = read_json(layout.config("study"))
+    folders = [layout.network(name, seed) for name in study["potentials"] for seed in study["seeds"]]
+    write_json(layout.distances, {"rows": [row for folder in folders for row in measure(folder, study)]})
+
+
+def measure(folder: Path, study: Record) -> list[Record]:
+    result = read_json(folder / "result.json")
+    if result["status"] != FITTED:
+        return []
+    config, final = result["config"], checkpoint.load(folder / "weights.pt")["network"]
+    potentials = {name: PNorm(entry["q"]) for name, entry in study["potentials"].items()}
+    name, recipe = config["potential"]["name"], Recipe(**config["train"])
+    return distances(final, name, config["seed"], potentials, study["seeds"], recipe)

@@ -1,0 +1,29 @@
+"""Gather the result files into the summary, the figures and the page, and attach those to MLflow."""
+
+from mirrorlab.app.paths import Layout
+from mirrorlab.app.tracking import Tracker
+from mirrorlab.files import read_json
+from mirrorlab.report.outputs import write_outputs
+from mirrorlab.report.results import Results
+
+
+def run(layout: Layout) -> None:
+    study = read_json(layout.config("study"))
+    names, seeds = study["potentials"], study["seeds"]
+    results = Results(
+        study,
+        linear={name: read_json(layout.linear(name)) for name in names},
+        networks=[read_json(layout.network(name, seed) / "result.json") for name in names for seed in seeds],
+        distances=read_json(layout.distances)["rows"],
+    )
+    figures = write_outputs(results, layout.results)
+
+    tags = {"study": study["study"], "data": study["images"], "data_hash": results.networks[0]["data_hash"]}
+    with Tracker(f"{study['study']}-{study['images']}").run("report", {"study": study["study"]}, tags) as tracked:
+        for figure in figures:
+            tracked.attach(figure, "figures")
+        for name in ("report.html", "summary.json"):
+            tracked.attach(layout.results / name)
+    for problem in results.problems():
+        print(problem)
+    print(f"Report: {layout.results / 'report.html'}")

@@ -1,0 +1,33 @@
+"""Which code made a result."""
+
+import hashlib
+import subprocess
+from functools import cache
+
+from mirrorlab.app.paths import CHECKOUT, PACKAGE
+
+
+@cache
+def commit() -> str | None:
+    """The checkout's commit, with "-dirty" if its code or settings differ from it. None outside git."""
+    if CHECKOUT is None or not (CHECKOUT / ".git").exists():
+        return None
+    try:
+        head = _git("rev-parse", "--short=12", "HEAD")
+        changes = _git("status", "--porcelain", "--", "src", "conf", "params.yaml")
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return f"{head}-dirty" if changes else head
+
+
+def _git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], cwd=CHECKOUT, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def source_hash(*patterns: str) -> str:
+    files = sorted(file for pattern in patterns for file in PACKAGE.glob(pattern))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+def code_version() -> str:
+    return commit() or f"source-{source_hash('**/*.py')}"

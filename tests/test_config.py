@@ -1,0 +1,36 @@
+import dataclasses
+
+import pytest
+import torch
+from conftest import ROOT
+from omegaconf import OmegaConf
+
+from mirrorlab.app.config import compose
+from mirrorlab.deep.recipe import Recipe
+
+POTENTIALS = {"l1": 1.1, "l2": 2, "l3": 3, "linf": 10}
+
+
+@pytest.mark.parametrize("study", ["quick", "paper", "fast"])
+@pytest.mark.parametrize("name", POTENTIALS)
+def test_every_config_composes(study, name):
+    settings = compose([f"study={study}", f"potential={name}"])
+    assert (settings.study.name, settings.potential.name, settings.potential.q) == (study, name, POTENTIALS[name])
+    assert list(settings.potential.linear_rates) == settings.synthetic.samples
+    assert settings.train.weight_decay == 0
+
+
+@pytest.mark.parametrize(("name", "rate"), [("l1", 0.01), ("l2", 0.02), ("l3", 0.02), ("linf", 0.02)])
+def test_paper_is_the_published_protocol(name, rate):
+    published = Recipe(rate / POTENTIALS[name], 4500, start="published", crop_padding=2, flip=True, evaluate_every=10)
+    assert compose(["study=paper", f"potential={name}"]).train == published
+
+
+@pytest.mark.parametrize(("gpu", "study"), [(False, "quick"), (True, "paper")])
+def test_auto_follows_the_hardware(monkeypatch, gpu, study):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    assert compose(["study=auto", "device=cpu"]).study.name == study
+
+
+def test_params_lists_every_training_key_so_that_dvc_can_set_it():
+    assert set(OmegaConf.load(ROOT / "params.yaml").train) == {field.name for field in dataclasses.fields(Recipe)}

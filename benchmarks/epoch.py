@@ -58,6 +58,15 @@ def _mirrorlab(images: ImageSet, recipe: Recipe, hardware: Hardware, *qs: float)
     return epoch
 
 
+def _peak_memory(epoch: Callable[[], None]) -> tuple[float, float]:
+    """GB reserved so far, which includes the trial workspaces of cuDNN's tuning, and in one more epoch."""
+    first = torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    epoch()
+    return first / 1e9, torch.cuda.max_memory_reserved() / 1e9
+
+
 def measure(kind: str, options: argparse.Namespace) -> dict[str, Timing]:
     images, hardware = _images(options), Hardware.choose(compile=True if kind == "compiled" else None)
     width = 4 if options.rehearse else 64
@@ -74,16 +83,15 @@ def measure(kind: str, options: argparse.Namespace) -> dict[str, Timing]:
         "together": {"mirrorlab, four at once, for each": partial(ours, *POTENTIALS.values())},
     }[kind]
 
-    epochs, first, peak = {}, {}, 0.0
+    epochs, first, peaks = {}, {}, (0.0, 0.0)
     for name, make in makers.items():
         epochs[name] = make()
         first[name] = seconds(epochs[name])
-        if hardware.is_cuda and not peak:  # before a second run adds to it
-            peak = torch.cuda.max_memory_reserved() / 1e9
+        if hardware.is_cuda and len(epochs) == 1:  # before a second run adds to it
+            peaks = _peak_memory(epochs[name])
     times, runs = race(epochs, rounds=1 if options.rehearse else 5), len(POTENTIALS) if kind == "together" else 1
-    return {
-        name: {"epoch": time / runs, "start": max(first[name] - time, 0), "peak": peak} for name, time in times.items()
-    }
+    memory = {"first peak": peaks[0], "peak": peaks[1]}
+    return {name: {"epoch": time / runs, "start": max(first[name] - time, 0), **memory} for name, time in times.items()}
 
 
 def main() -> None:
@@ -111,12 +119,12 @@ def main() -> None:
             f"{sgd / timing['epoch']:.2f}×",
             f"{timing['epoch'] / found['mirrorlab, l2']['epoch'] - 1:+.1%}",
             f"{timing['start']:.1f}",
-            *[f"{timing['peak']:.2f}"] * cuda,
+            *[f"{timing['peak']:.2f} ({timing['first peak']:.2f})"] * cuda,
         ]
         for name, timing in found.items()
     ]
     title = f"{options.images:,} images at batch {BATCH}, {Hardware.choose().precision}"
-    show(title, header + ["Peak memory (GB)"] * cuda, rows)
+    show(title, header + ["Peak GB (while warming up)"] * cuda, rows)
 
 
 if __name__ == "__main__":

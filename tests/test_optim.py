@@ -131,11 +131,11 @@ def test_replacing_the_potential_goes_on_from_the_weights():
 
 @pytest.mark.parametrize(("device", "fused"), BACK_ENDS)
 @pytest.mark.parametrize("q", [1.1, 3, 10])
-@pytest.mark.parametrize("zeros", [False, True])
-def test_scaled_matches_a_float64_loop(q, zeros, device, fused):
+@pytest.mark.parametrize("shrink", [1, 1e-4, 0])
+def test_scaled_matches_a_float64_loop(q, shrink, device, fused):
     w, gradients, _ = problem(q)
-    w *= not zeros
-    scale = (0.1 if zeros else np.sqrt(np.mean(np.float64(w) ** 2))) * (q - 1) ** (1 / (q - 2))
+    w *= shrink
+    scale = (0.1 if shrink < 1 else np.sqrt(np.mean(np.float64(w) ** 2))) * (q - 1) ** (1 / (q - 2))
     optimizer = SMD([parameter(w, device=device)], 3e-4, PNorm(q), momentum=0.9, fused=fused, scaled=True)
     expected = mirror_descent(w, gradients, q, 3e-4, 0.9, scale=scale)
     assert relative_error(feed(optimizer, gradients), expected) < 1e-5

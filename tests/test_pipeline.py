@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -10,6 +11,9 @@ import pytest
 import yaml
 from conftest import ROOT, environment, shell
 from mlflow import MlflowClient
+
+from mirrorlab.app import publish
+from mirrorlab.app.exits import RunFailed
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
@@ -107,7 +111,30 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     assert "test_accuracy" not in (published / "tuning/tune-l1-x1.json").read_text()
     assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
 
+    edit(folder / "conf/study/fast.yaml", "flip: true", "flip: false")
+    words = ["python", "-m", "src.publish", "--rehearse", "--collect"]
+    stale = subprocess.run(words, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert "fast-l1-0.json was made with other settings" in stale.stderr
+
     hidden = {**environment(), "CUDA_VISIBLE_DEVICES": ""}
     refusal = subprocess.run(["python", "-m", "src.publish"], cwd=folder, env=hidden, capture_output=True, text=True)
     assert (refusal.returncode, "no CUDA GPU" in refusal.stderr) == (1, True)
     assert not (folder / "published").exists()
+
+
+def test_a_long_piece_waits_its_turn_and_a_failed_benchmark_stops_nothing(tmp_path):
+    calls = []
+
+    def make(file, deadline):
+        calls.append(file.stem)
+        if calls == ["long"]:
+            raise publish.OutOfTime
+        if file.stem == "speed":
+            raise RunFailed("speed failed")
+
+    pieces = {name: publish.Piece(tmp_path / f"{name}.json", make) for name in ("long", "speed", "short")}
+    with pytest.raises(RunFailed, match="speed failed"):
+        publish._work_through(pieces, math.inf)
+    assert calls == ["long", "speed", "short", "long"]
+    with pytest.raises(KeyboardInterrupt, match="long, speed, short to do"):
+        publish._work_through(pieces, 0)

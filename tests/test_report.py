@@ -24,7 +24,9 @@ def made_up(accuracies, distances=()):
         for seed, accuracy in enumerate(values)
     ]
     seeds = sorted({run["seed"] for run in networks})
-    return Results({"potentials": dict.fromkeys(accuracies), "seeds": seeds}, networks, list(distances))
+    published = {"l1": 89.67, "l2": 91.79, "linf": 91.96}
+    potentials = {name: {"published_accuracy": published[name]} for name in accuracies}
+    return Results({"study": "paper", "potentials": potentials, "seeds": seeds}, networks, list(distances))
 
 
 def test_intervals_are_scipys_paired_t_with_bonferronis_correction():
@@ -33,7 +35,10 @@ def test_intervals_are_scipys_paired_t_with_bonferronis_correction():
     for row in outcome["differences"]:
         expected = stats.ttest_rel(accuracies["linf"], accuracies[row["against"]]).confidence_interval(0.975)
         assert row["interval"] == pytest.approx(list(expected))
-    assert outcome["verdict"] == "No clear difference between linf and l2. It is clearly better than l1."
+    assert outcome["verdict"] == (
+        "No clear difference between linf and l2. It is clearly better than l1. "
+        "These seeds are too few to detect the published lead of 0.17 points over l2."
+    )
 
 
 @pytest.mark.parametrize(

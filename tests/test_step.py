@@ -123,8 +123,8 @@ def test_no_host_sync_inside_an_epoch_on_a_gpu(digits):
         pass
     training.settle()
     training.advance()  # uploads the epoch's random numbers
-    torch.cuda.set_sync_debug_mode("error")
     try:
+        torch.cuda.set_sync_debug_mode("error")
         while training.advance():
             pass
     finally:

@@ -12,8 +12,8 @@ from torch import Tensor
 Number = float | Tensor
 
 MIN_Q, MAX_Q = 1.01, 20.0
-# The size that a scaled potential assumes for a tensor that starts at zero, such as a bias.
-SIZE_OF_ZEROS = 0.1
+# A tensor that starts at or near zero (a bias, a residual gate) says nothing of the size that it will reach.
+NEAR_ZERO, ASSUMED_SIZE = 0.002, 0.1
 
 
 class Potential(ABC):
@@ -57,7 +57,7 @@ class Potential(ABC):
     def scale_for(self, start: Tensor) -> Tensor:
         """The s of `Scaled` for a tensor that starts at `start`: its root mean square."""
         size = start.square().mean().sqrt()
-        return torch.where(size > 0, size, SIZE_OF_ZEROS)
+        return torch.where(size > NEAR_ZERO, size, ASSUMED_SIZE)
 
     def for_step(self, constant: Callable[[float], Number]) -> "Potential":
         """The form that an optimizer's inner loop uses, with its numbers passed through `constant`."""

@@ -1,5 +1,6 @@
 """One training step for every device: plain, compiled, or compiled and replayed as a CUDA graph."""
 
+import gc
 import time
 from collections.abc import Callable
 from functools import cache
@@ -113,6 +114,7 @@ class Step:
             self._run(self._images, self._labels, self.hardware.compile)
         self._warm_ups_left -= 1
         if self.hardware.capture and not self._warm_ups_left:
+            gc.collect()  # an earlier run's graph, if freed during the capture, would invalidate it
             graph = torch.cuda.CUDAGraph()
             # On the run's own stream, so that graphs which replay side by side share no cuBLAS workspace.
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):

@@ -37,7 +37,7 @@ def compare(results: Results) -> Record:
         return {"verdict": f"Not tested: it needs {CLAIMED_BEST} and another potential.", "differences": []}
     # Bonferroni's correction: all the intervals hold together 95% of the time.
     rows = [_paired(results, rival, _ALPHA / len(rivals)) for rival in rivals]
-    return {"verdict": _verdict(rows), "differences": rows}
+    return {"verdict": _verdict(rows) + _blind_spot(results, rows), "differences": rows}
 
 
 def _paired(results: Results, rival: str, alpha: float) -> Record:
@@ -57,6 +57,18 @@ def _paired(results: Results, rival: str, alpha: float) -> Record:
     detectable = detectable_difference(max(statistics.stdev(gaps), one_image), len(gaps), alpha)
     finding = "better" if bounds[0] > 0 else "worse" if bounds[1] < 0 else "no clear difference"
     return {**row, "interval": bounds, "detectable": detectable, "finding": finding}
+
+
+def _blind_spot(results: Results, rows: list[Record]) -> str:
+    """Finding no difference says little if the published one was too small for these seeds to find."""
+    ours = results.published(CLAIMED_BEST)
+    unseen = [
+        f"{ours - theirs:.2f} points over {row['against']}"
+        for row in rows
+        if row["finding"] == "no clear difference" and ours and (theirs := results.published(row["against"]))
+        if ours - theirs < row["detectable"]
+    ]
+    return f" These seeds are too few to detect the published lead of {' or '.join(unseen)}." if unseen else ""
 
 
 def _verdict(rows: list[Record]) -> str:

@@ -31,6 +31,7 @@ def write_published(studies: list[Results], folder: Path, readme: Path) -> None:
         parts += [_heading(results), tables.accuracy_table(results, summary).markdown(), *summary["problems"]]
         if name == "paper":
             parts.append(f"Does linf generalize best? {summary['generalization']['verdict']}")
+            parts.append(tables.differences_table(summary).markdown())
             parts.append(f"Is the solution the nearest interpolator? {summary['nearest']['verdict']}")
     plate = weights_plate(studies[0])
     figure = save_figure(plate, folder / "weights.png")

@@ -37,10 +37,7 @@ def _networks(results: Results, name: str) -> Record:
         "fitted": outcomes.count(FITTED),
         "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
         "interval": interval([results.accuracy(run) for run in finite]),
-        # The published figures are for CIFAR-10's test set under one protocol.
-        "published": entry["published_accuracy"]
-        if (results.study["study"], results.held_out) == ("paper", "test")
-        else None,
+        "published": results.published(name),
         "pruning": mean_pruning(finite),
         "runs": [{key: run[key] for key in shown} | run["metrics"] for run in runs],
     }

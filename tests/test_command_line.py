@@ -12,7 +12,7 @@ from conftest import ROOT, TINY, environment
 from hydra.core.global_hydra import GlobalHydra
 from mlflow import MlflowClient
 
-from mirrorlab.app import cli
+from mirrorlab.app import cli, runner
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.deep import checkpoint
 
@@ -56,16 +56,19 @@ def test_a_run_by_hand_gets_its_own_folder_and_mlflow_run(mirrorlab, capsys):
     for _ in range(2):
         mirrorlab("train", *TINY, "potential.q=4", "train.epochs=2")
     first_line = capsys.readouterr().out.splitlines()[0]
-    assert first_line.startswith("study=quick: ResNet-18 on digits")
+    assert first_line.startswith("study=quick: ResNet-18 on digits, changed by epochs=2 width=4 extra_epochs=0.")
     assert first_line.endswith("study=paper")
     first, second = results()
     assert first["config"]["potential"] == {"name": "q4", "q": 4}
     assert first["curve"] == second["curve"]
     assert not Path("results").exists()
-    assert not list(Path(".checkpoints").rglob("*.pt"))
+    assert not list(Path(".checkpoints").glob("*/*"))
 
     client, [run, _] = tracked()
-    assert (run.info.run_name, run.info.status) == ("q4 q=4 scaled seed=0 (stopped short)", "FINISHED")
+    assert (run.info.run_name, run.info.status) == (
+        "q4 q=4 scaled seed=0 epochs=2 width=4 extra_epochs=0 (stopped short)",
+        "FINISHED",
+    )
     assert (run.data.params["study"], run.data.params["train.epochs"]) == ("quick", "2")
     assert (run.data.tags["data_hash"], run.data.tags["code_version"]) == (first["data_hash"], first["code_version"])
     assert run.data.metrics["test_accuracy"] == first["metrics"]["test_accuracy"]
@@ -83,10 +86,30 @@ def test_a_sweep_goes_on_past_a_diverged_run(mirrorlab, capsys):
     assert "test_accuracy" not in diverged["metrics"]
 
 
+def test_an_interrupted_sweep_skips_its_finished_cells(mirrorlab, monkeypatch):
+    real = runner.train
+
+    def interrupt_seed_1(trainings, after_stretch):
+        if trainings[0].seed == 1:
+            raise KeyboardInterrupt
+        real(trainings, after_stretch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "train", interrupt_seed_1)
+        with pytest.raises(SystemExit, match="130"):
+            mirrorlab("train", "-m", *TINY, "seed=0,1")
+    for seeds in ([0, 1], [0, 0, 1, 1]):  # once it has ended, the same command is a new sweep
+        mirrorlab("train", "-m", *TINY, "seed=0,1")
+        assert [result["seed"] for result in results()] == seeds
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
         ("potential=l7", "unknown potential 'l7': choose from l1, l2, l3, linf"),
+        ("potential=null", "take a name"),
+        ("potential=[l1,l2]", "potential takes one name"),
+        ("repeats=3", "repeats=3 is for the pipeline"),
         ("study=best", "unknown study 'best'"),
         ("train.lrr=1", "train.lrr"),
         ("+train.lrr=1", "train.lrr"),

@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 
 from mirrorlab.app.config import compose
 from mirrorlab.deep.recipe import Recipe
+from mirrorlab.errors import InputError
 
 POTENTIALS = {"l1": 1.1, "l2": 2, "l3": 3, "linf": 10}
 
@@ -18,6 +19,7 @@ def test_every_config_composes(study, name):
     assert (settings.study.name, settings.potential.name, settings.potential.q) == (study, name, POTENTIALS[name])
     assert list(settings.potential.linear_rates) == settings.synthetic.samples
     assert settings.train.weight_decay == 0
+    assert settings.departures() == []
 
 
 @pytest.mark.parametrize(("name", "rate"), [("l1", 0.01), ("l2", 0.02), ("l3", 0.02), ("linf", 0.02)])
@@ -34,3 +36,20 @@ def test_auto_follows_the_hardware(monkeypatch, gpu, study):
 
 def test_params_lists_every_training_key_so_that_dvc_can_set_it():
     assert set(OmegaConf.load(ROOT / "params.yaml").train) == {field.name for field in dataclasses.fields(Recipe)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  lr: null", "  lr: abc", "lr: Value 'abc'"),
+        ("  lr: null", "  learning_rate: 0.1", "unknown key .*learning_rate"),
+        ("study: auto", "study: best", "unknown study 'best'"),
+        ("seed: 0", "potential: linf", "potentials: "),
+        ("seed: 0", "seed: [0", "params.yaml.*line"),
+    ],
+)
+def test_a_mistake_in_params_is_named(tmp_path, monkeypatch, old, new, message):
+    (tmp_path / "params.yaml").write_text((ROOT / "params.yaml").read_text().replace(old, new))
+    monkeypatch.setattr("mirrorlab.app.config.HOME", tmp_path)
+    with pytest.raises(InputError, match=message):
+        compose([])

@@ -61,6 +61,7 @@ def checkout(tmp_path_factory):
 def test_the_report_is_one_captioned_file(checkout):
     page = (checkout / "results/report.html").read_text(encoding="utf-8")
     assert page.count('src="data:image/png') == page.count("<figcaption>") == 7
+    assert "Changed from study=quick:</b> epochs=1, lr=0.02" in page
     assert not re.search("https?://", page)
     summary = json.loads((checkout / "results/summary.json").read_text())
     assert (summary["study"], summary["data"], summary["scaled"]) == ("quick", "digits", True)
@@ -78,7 +79,10 @@ def test_mlflow_has_every_run_and_the_figures(checkout):
     runs = {
         run.info.run_name: run for run in client.search_runs([e.experiment_id for e in client.search_experiments()])
     }
-    assert {"l1 q=1.1 scaled seed=1", "linf q=10 n=100 (stopped short)"} <= set(runs)
+    assert {
+        "l1 q=1.1 scaled seed=1 lr=0.02 epochs=1 width=4 target_accuracy=1.0",
+        "linf q=10 n=100 (stopped short)",
+    } <= set(runs)
     assert len(client.list_artifacts(runs["report"].info.run_id, "figures")) == 7
 
 
@@ -96,7 +100,8 @@ def test_an_edit_reruns_only_what_uses_it(checkout):
     expected = {"configure", "linear@linf", "train@linf", "distances", "report"}
     assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
     edit(checkout / "src/mirrorlab/report/page.html", "Provenance", "Sources")
-    assert stages_run(shell("dvc", "repro", cwd=checkout)) == {"report"}
+    edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
+    assert stages_run(shell("dvc", "repro", cwd=checkout)) == {"configure", "report"}
 
 
 def test_publishing_rehearses_apart_from_the_real_record(tmp_path):

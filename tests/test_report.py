@@ -13,7 +13,7 @@ def made_up(accuracies, distances=()):
     """A None stands for a run that did not fit."""
     networks = [
         {
-            "config": {"potential": {"name": name}},
+            "config": {"potential": {"name": name}, "departures": []},
             "seed": seed,
             "status": "stopped short" if accuracy is None else "fitted",
             "held_out": "test",

@@ -131,12 +131,13 @@ class SMD(Optimizer):
         return members in known
 
     def _drop_outdated_duals(self, group: Group) -> None:
-        """After a group's potential is replaced, its duals are made anew from the weights."""
+        """After a group's potential is replaced, its duals and scales are made anew from the weights."""
         if group["duals_under"] != _geometry(group):
             _check(group)
             group["duals_under"] = _geometry(group)
             for p in group["params"]:
                 self.state[p].pop("dual", None)
+                self.state[p].pop("scale", None)
 
     def _slot(self, p: Tensor, group: Group) -> Slot:
         """The tensors that a step on `p` needs, with any missing state created."""

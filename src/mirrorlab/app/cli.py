@@ -34,10 +34,11 @@ def reproduce(overrides: list[str]) -> None:
 
     configs = configure.resolve(overrides, "mirrorlab reproduce study={}")
     study = configs["study"]
+    images = prepare.load_images(study["images"], configs["prepare"]["root"])  # bad data must leave nothing behind
     taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
     layout = Layout(new_folder(Path("runs"), f"{study['study']}-all") if taken else Path())
     configure.write(layout, configs)
-    prepare.run(layout)
+    images.save(layout.images)
     generate.run(layout)
     for stage in (linear, train):
         for potential in study["potentials"]:

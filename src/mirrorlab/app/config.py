@@ -96,31 +96,37 @@ class Settings:
     def seeds(self) -> list[int]:
         return list(range(self.seed, self.seed + self.repeats))
 
+    def departures(self) -> list[str]:
+        """Where params.yaml or the command line differ from the study's own file, as "key=value"."""
+        file = CONF / "study" / f"{self.study.name}.yaml"
+        if not file.exists():
+            return []
+        study = OmegaConf.merge({"potential": asdict(self.potential)}, OmegaConf.load(file))
+        own = asdict(Recipe(lr=1, epochs=1)) | dict(OmegaConf.select(study, "train", default={}))
+        return [f"{key}={str(value).lower()}" for key, value in asdict(self.train).items() if value != own[key]]
+
     def network_job(self, seeds: Sequence[int]) -> Record:
-        """All that training reads, as plain data."""
+        """All that decides the result of training, as plain data."""
         plain = asdict(self)
-        shared = (
-            "train",
-            "device",
-            "precision",
-            "compile",
-            "together",
-            "checkpoint_seconds",
-            "prune_percents",
-        )
         return {
             "study": self.study.name,
+            "departures": self.departures(),
             "images": self.study.images,
             "potential": {"name": self.potential.name, "q": self.potential.q},
             "seeds": list(seeds),
-            **{key: plain[key] for key in shared},
+            **{key: plain[key] for key in ("train", "device", "precision", "compile", "prune_percents")},
         }
+
+    def pacing(self) -> Record:
+        return {"together": self.together, "checkpoint_seconds": self.checkpoint_seconds}
 
 
 def register() -> None:
     """Give Hydra the schema, params.yaml and the meaning of study=auto on this machine."""
     params = _without_nulls(OmegaConf.to_container(OmegaConf.load(HOME / "params.yaml")))
     store, study = ConfigStore.instance(), str(params.pop("study", "auto"))
+    if "potential" in params:
+        raise InputError("params.yaml chooses with potentials: [l1, linf]. Their settings are in conf/potential/")
     store.store("schema", Settings)
     store.store("params", params)
     store.store("auto", {"defaults": ["paper" if torch.cuda.is_available() else "quick"]}, group="study")
@@ -159,12 +165,19 @@ def config_errors() -> Iterator[None]:
         raise InputError(" ".join(str(error).split())) from error
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_reworded(error)) from error
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):  # Hydra's answer to potential=null or potential=3
+            raise
+        raise InputError("potential and study take a name, such as potential=l3 or study=quick") from error
 
 
 def _reworded(error: BaseException) -> str:
-    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    beneath = error.__cause__ or error.__context__
+    cause = beneath if isinstance(beneath, OmegaConfBaseException) else error
     message = (str(cause).splitlines() or [type(cause).__name__])[0]
     if key := getattr(cause, "full_key", None):
+        if key.startswith("hydra.runtime.choices."):
+            return f"{key.rpartition('.')[2]} takes one name. For several, sweep with -m and name,name"
         return f"unknown key {key!r}" if isinstance(cause, KeyError | AttributeError) else f"{key}: {message}"
     quoting = "a value with , = ( ) ~ or non-ASCII letters needs inner quotes, as in \"key='value'\""
     if isinstance(cause, OverrideParseException):
@@ -172,7 +185,10 @@ def _reworded(error: BaseException) -> str:
     return f"{message}: a sweep needs -m, and {quoting}" if message.startswith("Ambiguous") else message
 
 
-def announcement(study: StudySettings, command: str) -> str:
+def announcement(settings: Settings, command: str) -> str:
     """Which study runs, and how to get the other. `command` has a {} for its name."""
-    other, images = ("paper", "CIFAR-10 as published") if study.name == "quick" else ("quick", "digits in minutes")
-    return f"study={study.name}: ResNet-18 on {study.images}. For {images}: {command.format(other)}"
+    study, departures = settings.study, settings.departures()
+    changed = f", changed by {' '.join(departures)}" if departures else ""
+    unused = " (data.root is not used)" if settings.data.root and study.images == "digits" else ""
+    other, what = ("paper", "CIFAR-10 as published") if study.name == "quick" else ("quick", "digits in minutes")
+    return f"study={study.name}: ResNet-18 on {study.images}{unused}{changed}. For {what}: {command.format(other)}"

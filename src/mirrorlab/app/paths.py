@@ -1,6 +1,7 @@
 """Where things lie: the configuration, and the pipeline's files under a root folder."""
 
 import itertools
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,16 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ and params.yaml inside the package.
 CHECKOUT = None if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 HOME = CHECKOUT or PACKAGE / "shipped"
-# DVC deletes a stage's outputs before it runs, so checkpoints are not among them.
-CHECKPOINTS = Path(".checkpoints")
+
+
+def workspace() -> Path:
+    """The current folder, or the real checkout while `dvc exp run --temp` works in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
+
+
+def checkpoints(owner: str) -> Path:
+    """DVC deletes a stage's outputs before it runs, so checkpoints are not among them."""
+    return workspace() / ".checkpoints" / owner
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from mirrorlab.app import version
 from mirrorlab.app.config import Settings, compose
 from mirrorlab.app.exits import RunFailed, short_errors
-from mirrorlab.app.paths import CHECKPOINTS, HOME, PACKAGE
+from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
 from mirrorlab.app.runner import Paused, train_networks
 from mirrorlab.app.stages.configure import describe_study
 from mirrorlab.app.stages.distances import measure
@@ -117,9 +117,9 @@ class Campaign:
         write_text(file, f"commit {self.commit}\n{output}")
 
     def _train(self, settings: Settings, seed: int, folder: Path, deadline: float) -> Record:
-        job, checkpoints = settings.network_job([seed]), HOME / CHECKPOINTS / "publish"
+        job = settings.network_job([seed]) | settings.pacing()
         try:
-            [result] = train_networks(job, self.images, lambda _: folder, checkpoints, None, deadline)
+            [result] = train_networks(job, self.images, lambda _: folder, checkpoints("publish"), None, deadline)
         except Paused:
             if time.monotonic() < deadline:
                 raise

@@ -46,16 +46,16 @@ def train_networks(
     tracker: "Tracker | None",
     deadline: float = math.inf,
 ) -> list[Record]:
-    """Train each seed of `job` (see `Settings.network_job`), and write its result and weights.
+    """Train each seed of `job` (`Settings.network_job` and `pacing`), and write its result and weights.
 
     A signal, or `time.monotonic()` passing `deadline`, saves checkpoints and raises `Paused`.
     """
     hardware = Hardware.choose(job["device"], job["precision"], job["compile"])
-    shared = {key: job[key] for key in ("study", "images", "potential", "train", "prune_percents")}
+    shared = {key: job[key] for key in ("study", "departures", "images", "potential", "train", "prune_percents")}
     configs = [{**shared, "seed": seed, **asdict(hardware)} for seed in job["seeds"]]
     results = []
     with ExitStack() as claims:
-        files = [claims.enter_context(checkpoint.claim(checkpoints, _key(c, images))) for c in configs]
+        files = [claims.enter_context(checkpoint.claim(checkpoints, run_key(c, images))) for c in configs]
         waiting = list(zip(configs, files, strict=True))
         while waiting:
             group, waiting = waiting[: job["together"]], waiting[job["together"] :]
@@ -67,11 +67,11 @@ def train_networks(
                         network.save()  # so that a stop during a later seed does not repeat this one
                     results.append(network.finish(folder_for(network.training.seed), len(group)))
         for file in files:
-            file.unlink(missing_ok=True)
+            checkpoint.discard(file)
     return results
 
 
-def _key(config: Record, images: ImageSet) -> str:
+def run_key(config: Record, images: ImageSet) -> str:
     """A checkpoint is resumed only by a run with the same settings, data and code."""
     identity = json.dumps([config, images.digest, source_hash(*_TRAINING_CODE)], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
@@ -92,6 +92,7 @@ class _Network:
         self.config, self.file = config, file
         potential, recipe = config["potential"], Recipe(**config["train"])
         self.name = f"{potential['name']} q={potential['q']:g}{' scaled' * recipe.scaled} seed={config['seed']}"
+        self.name = " ".join([self.name, *config["departures"]])
         self.training = Training(PNorm(potential["q"]), recipe, images, config["seed"], hardware)
         saved = checkpoint.load(file) if file.exists() else {"training": None, "run": None}
         if saved["training"]:

@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
+from mirrorlab.app.paths import workspace
 from mirrorlab.app.version import code_version
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record
@@ -23,8 +24,7 @@ class Tracker:
     """One experiment, in the store that a bare `mlflow ui` opens, or at MLFLOW_TRACKING_URI."""
 
     def __init__(self, experiment: str) -> None:
-        # DVC_ROOT is the real checkout, even while `dvc exp run --temp` works in a copy of it.
-        home = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+        home = workspace()
         database, chosen = home / "mlflow.db", os.environ.get("MLFLOW_TRACKING_URI")
         artifacts = None if chosen else str(home / "mlruns" / experiment)
         # Parallel runs would race to create the database and the experiment.

@@ -3,7 +3,7 @@
 import itertools
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -39,3 +39,10 @@ def claim(folder: Path, key: str) -> Iterator[Path]:
         with held:
             yield path
         return
+
+
+def discard(path: Path) -> None:
+    """Remove a claimed checkpoint whose run is over."""
+    path.unlink(missing_ok=True)
+    with suppress(OSError):  # Windows can't remove a lock that is held
+        path.with_suffix(".lock").unlink()

@@ -80,7 +80,7 @@ def _verdict(rows: list[Record]) -> str:
     if rivals("too few seeds"):
         return (
             f"No clear difference can be shown: against {rivals('too few seeds')}, "
-            f"there are fewer than {FEWEST_SEEDS} seeds on which both runs fit."
+            f"there are fewer than {FEWEST_SEEDS} seeds on which both runs fit (repeats sets the number of seeds)."
         )
     if not rivals("no clear difference"):
         return f"Yes: {CLAIMED_BEST} is clearly better than {rivals('better')}."

@@ -45,7 +45,8 @@ def write_published(studies: list[Results], folder: Path, readme: Path) -> None:
 
 def _heading(results: Results) -> str:
     devices = ", ".join(sorted({f"{run['device']} in {run['precision']}" for run in results.networks}))
-    return f"**`study={results.study['study']}`** on {results.study['images']}, {devices}:"
+    changes = "".join(f" train.{change}" for change in results.departures)
+    return f"**`study={results.study['study']}{changes}`** on {results.study['images']}, {devices}:"
 
 
 def _row(run: Record) -> Record:

@@ -35,10 +35,18 @@ class Results:
     def network_label(self, name: str) -> str:
         return f"{self.label(name)[:-1]}, scaled)" if self.recipe["scaled"] else self.label(name)
 
+    @property
+    def departures(self) -> list[str]:
+        """Settings that differ from the study's own."""
+        return sorted({change for run in self.networks for change in run["config"]["departures"]})
+
+    @property
+    def as_published(self) -> bool:
+        return self.study["study"] == "paper" and not self.departures
+
     def published(self, name: str) -> float | None:
         """The published accuracy, which is for CIFAR-10's test set under one protocol."""
-        comparable = (self.study["study"], self.held_out) == ("paper", "test")
-        return self.study["potentials"][name]["published_accuracy"] if comparable else None
+        return self.study["potentials"][name]["published_accuracy"] if self.as_published else None
 
     def runs(self, name: str) -> list[Record]:
         return [run for run in self.networks if run["config"]["potential"]["name"] == name]

@@ -14,6 +14,7 @@ def summarize(results: Results) -> Record:
     return {
         "study": results.study["study"],
         **{key: first[key] for key in ("data", "data_hash", "held_out", "parameters")},
+        "departures": results.departures,
         "scaled": results.recipe["scaled"],
         "problems": results.problems(),
         "networks": {name: _networks(results, name) for name in results.names},
@@ -33,6 +34,7 @@ def _networks(results: Results, name: str) -> Record:
     shown = ("seed", "status", "device", "precision", "together", "code_version")
     return {
         "q": entry["q"],
+        "train": runs[0]["config"]["train"] if runs else None,
         "outcome": ", ".join(f"{outcomes.count(kind)} {kind}" for kind in sorted(set(outcomes))) or "not run",
         "fitted": outcomes.count(FITTED),
         "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
@@ -58,7 +60,7 @@ def headline(summary: Record) -> Record:
         sum(len(n["runs"]) for n in networks.values()),
     )
     return {
-        "study": summary["study"],
+        "study": summary["study"] + " (changed)" * bool(summary["departures"]),
         "data": summary["data"],
         "potential": "scaled" if summary["scaled"] else "plain",
         "fitted": f"{fitted} of {total}",

@@ -26,10 +26,11 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
         if override.lstrip("+").startswith(("potential=", "potential.")):
             raise InputError(f"{override} is for one run. Choose the potentials with potentials=[l1,linf]")
     base = compose(overrides)
-    print(announcement(base.study, command), flush=True)
+    print(announcement(base, command), flush=True)
     each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
     configs = {
         "study": describe_study(base, each),
+        "pacing": base.pacing(),
         "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
         "prepare": {"images": base.study.images, "root": base.data.root},
     }

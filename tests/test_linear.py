@@ -64,4 +64,4 @@ def test_planted_weights_and_noise():
 
 def test_a_huge_design_is_refused():
     with pytest.raises(InputError, match="at most 100,000,000"):
-        Design(weights=10**7)
+        Design(weights=10**5)

@@ -12,5 +12,5 @@ train:
   schedule: triangle
   epochs: 6
   extra_epochs: 20
-  batch_size: 64
+  batch_size: 96
   fit_on: running

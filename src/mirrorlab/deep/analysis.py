@@ -12,6 +12,7 @@ from mirrorlab.files import Record
 from mirrorlab.histogram import log_histogram
 from mirrorlab.potentials import Potential, Scaled
 
+_PIECE = 1 << 16
 _KINDS = {"convolution": nn.Conv2d, "batchnorm": nn.BatchNorm2d}
 
 
@@ -48,5 +49,7 @@ def distance(potential: Potential, scaled: bool, final: Sequence[Tensor], start:
     total = 0.0
     for a, b in zip(final, start, strict=True):
         psi = Scaled(potential, potential.scale_for(b.double())) if scaled else potential
-        total += float(psi.divergence(a, b))
+        # In pieces that fit the cache, which is several times faster in float64.
+        pieces = zip(a.flatten().split(_PIECE), b.flatten().split(_PIECE), strict=True)
+        total += sum(float(psi.divergence(*pair)) for pair in (pieces if potential.separable else [(a, b)]))
     return total

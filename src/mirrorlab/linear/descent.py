@@ -1,12 +1,13 @@
 """Mirror descent on ‖Xw − y‖² at given rates, for several systems in one loop."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 from scipy.linalg.blas import dsymv
+from threadpoolctl import threadpool_limits
 
 from mirrorlab.linear.problems import Problem, Vector
 from mirrorlab.potentials import Potential
@@ -18,12 +19,12 @@ _BLOW_UP = 1e12
 
 @dataclass
 class Path:
-    """A run's loss at the recorded iterations, and where it ended. A diverged run ends early."""
+    """A run's loss at the recorded iterations, and where it ended. A diverged run is cut where it blew up."""
 
     w: Vector
-    iterations: list[int] = field(default_factory=list)
-    losses: list[float] = field(default_factory=list)
-    diverged_at: int | None = None
+    iterations: list[int]
+    losses: list[float]
+    diverged_at: int | None
 
 
 def descend(
@@ -46,35 +47,33 @@ def descend(
     w = np.stack([problem.start for problem in problems])
     dual = psi.mirror(torch.from_numpy(w)).clone()
     z = dual.numpy()
-    half_gradients = {i: _half_gradient(p, batch_size, seed) for i, p in enumerate(problems)}
-    paths = [Path(problem.start) for problem in problems]
-    ceilings = [_BLOW_UP * max(_loss(p, p.start), float(p.y @ p.y)) for p in problems]
-    recorded = {0, *np.geomspace(1, iterations, _RECORDS).round().astype(int).tolist()}
+    half_gradients = [_half_gradient(problem, batch_size, seed) for problem in problems]
+    step, doubled_rates, shrink = np.empty_like(w), 2 * np.array(rates)[:, None], np.array(decays)[:, None]
+    recorded = [0, *np.unique(np.geomspace(1, iterations, _RECORDS).round().astype(int)).tolist()]
+    snapshots = [w]
 
     # Overflow is an outcome here, which the loss reveals.
-    with np.errstate(all="ignore"), torch.inference_mode():
-        for done in range(iterations + 1):
-            if done in recorded:
-                for i in list(half_gradients):
-                    loss = _loss(problems[i], w[i])
-                    if math.isfinite(loss) and loss <= ceilings[i]:
-                        paths[i].w = w[i].copy()
-                        paths[i].iterations.append(done)
-                        paths[i].losses.append(loss)
-                    else:
-                        paths[i].diverged_at = done
-                        del half_gradients[i]
-                if done == iterations or not half_gradients:
-                    break
-            for i, half_gradient in half_gradients.items():
-                z[i] -= (2 * rates[i] * decays[i] ** done) * half_gradient(w[i])
-            w = z if potential.euclidean else psi.inverse(dual).numpy()
-    return paths
+    with np.errstate(all="ignore"):
+        # The products take microseconds. The thread pools of NumPy, SciPy and PyTorch would spend far longer
+        # than that competing for the cores.
+        with torch.inference_mode(), threadpool_limits(1):
+            for first, last in pairwise(recorded):
+                for done in range(first, last):
+                    for i, half_gradient in enumerate(half_gradients):
+                        step[i] = half_gradient(w[i])
+                    step *= doubled_rates * shrink**done
+                    z -= step
+                    w = z if potential.euclidean else psi.inverse(dual).numpy()
+                snapshots.append(w.copy())
+        return [_path(*pair, recorded) for pair in zip(problems, np.stack(snapshots, axis=1), strict=True)]
 
 
-def _loss(problem: Problem, w: Vector) -> float:
-    residual = problem.X @ w - problem.y
-    return float(residual @ residual)
+def _path(problem: Problem, points: Vector, iterations: list[int]) -> Path:
+    """All the losses come from one pass over X."""
+    losses = np.square(points @ problem.X.T - problem.y).sum(axis=1)
+    sound = losses <= _BLOW_UP * max(losses[0], problem.y @ problem.y)
+    end = len(losses) if sound.all() else int(sound.argmin())
+    return Path(points[end - 1], iterations[:end], losses[:end].tolist(), None if sound.all() else iterations[end])
 
 
 def _half_gradient(problem: Problem, batch_size: int, seed: int) -> Callable[[Vector], Vector]:
@@ -94,4 +93,4 @@ def _half_gradient(problem: Problem, batch_size: int, seed: int) -> Callable[[Ve
         return lambda w: (X @ w - y) @ X
     # One pass over half of the symmetric XᵀX, in place of two over X.
     gram, offset = np.asfortranarray(X.T @ X), y @ X
-    return lambda w: dsymv(1.0, gram, w, -1.0, offset)
+    return lambda w: dsymv(1.0, gram, w, -1.0, offset, lower=True)

@@ -33,7 +33,7 @@ class Design:
 
     def __post_init__(self) -> None:
         name, sizes = "synthetic.samples", self.samples
-        require(self.weights >= 1, "synthetic.weights", self.weights, "at least 1")
+        require(1 <= self.weights <= 100_000, "synthetic.weights", self.weights, "from 1 to 100,000")
         require(bool(sizes) and min(sizes) >= 1, name, sizes, "a list of counts above 0")
         require(len(set(sizes)) == len(sizes), name, sizes, "free of repeats")
         entries = self.weights * sum(sizes)

@@ -47,7 +47,7 @@ class Tracker:
             self.client.restore_experiment(found.experiment_id)
             self.client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
             self.client.delete_experiment(found.experiment_id)
-        # The tag opens the experiment on its table of runs.
+        # The tag marks it as model training, not as a GenAI application.
         return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
     @contextmanager

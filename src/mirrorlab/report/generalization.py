@@ -50,11 +50,9 @@ def _paired(results: Results, rival: str, alpha: float) -> Record:
     row: Record = {"against": rival, "pairs": len(gaps), "mean": mean, "interval": None, "detectable": None}
     if len(gaps) < FEWEST_SEEDS:
         return {**row, "finding": "too few seeds"}
-    # Accuracy moves in steps of one image, so equal gaps don't mean that there is no noise.
-    one_image = 100 / results.networks[0]["held_out_size"]
-    bounds = interval(gaps, alpha, one_image)
+    bounds = interval(gaps, alpha, results.one_image)
     assert bounds is not None
-    detectable = detectable_difference(max(statistics.stdev(gaps), one_image), len(gaps), alpha)
+    detectable = detectable_difference(max(statistics.stdev(gaps), results.one_image), len(gaps), alpha)
     finding = "better" if bounds[0] > 0 else "worse" if bounds[1] < 0 else "no clear difference"
     return {**row, "interval": bounds, "detectable": detectable, "finding": finding}
 

@@ -29,6 +29,11 @@ class Results:
         """ "test", or "validation" while tuning."""
         return self.networks[0]["held_out"]
 
+    @property
+    def one_image(self) -> float:
+        """Accuracy moves in steps of this size, so equal values don't mean that there is no noise."""
+        return 100 / self.networks[0]["held_out_size"]
+
     def label(self, name: str) -> str:
         return f"{name} (q = {self.study['potentials'][name]['q']:g})"
 

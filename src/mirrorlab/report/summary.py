@@ -38,7 +38,7 @@ def _networks(results: Results, name: str) -> Record:
         "outcome": ", ".join(f"{outcomes.count(kind)} {kind}" for kind in sorted(set(outcomes))) or "not run",
         "fitted": outcomes.count(FITTED),
         "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
-        "interval": interval([results.accuracy(run) for run in finite]),
+        "interval": interval([results.accuracy(run) for run in finite], least_deviation=results.one_image),
         "published": results.published(name),
         "pruning": mean_pruning(finite),
         "runs": [{key: run[key] for key in shown} | run["metrics"] for run in runs],

@@ -73,7 +73,7 @@ def _signed_power(x: Tensor, exponent: Number) -> Tensor:
     has_own_kernel = not isinstance(exponent, Tensor) and exponent in (0.5, 1.0, 2.0)
     if has_own_kernel or x.dtype != torch.float32 or (x.requires_grad and torch.is_grad_enabled()):
         return size.pow(exponent).copysign(x)
-    # Twice as fast as pow in float32, and within a few roundings of it.
+    # Faster than pow in float32, and within a few roundings of it.
     return size.log2_().mul_(exponent).exp2_().copysign_(x)
 
 

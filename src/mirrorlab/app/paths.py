@@ -54,9 +54,9 @@ class Layout:
 def new_folder(parent: Path, name: str) -> Path:
     """A folder that no other run has, even one that starts in the same second."""
     stamped = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    parent.mkdir(parents=True, exist_ok=True)
     for copy in itertools.count(1):
         folder = parent / (stamped if copy == 1 else f"{stamped}-{copy}")
-        parent.mkdir(parents=True, exist_ok=True)
         try:
             folder.mkdir()
         except FileExistsError:

@@ -48,6 +48,8 @@ class Piece(NamedTuple):
 
     file: Path
     make: Callable[[Path, float], None]
+    resumes: bool = True  # from a checkpoint, when its turn ends
+    vital: bool = False  # nothing measured after its failure could be trusted
 
 
 class Campaign:
@@ -68,8 +70,7 @@ class Campaign:
         return compose([f"study={study}", *self.overrides, *overrides])
 
     def _describe(self, study: str) -> Record:
-        each = self.settings[study]
-        return describe_study(next(iter(each.values())), each)
+        return describe_study(self.settings[study])
 
     @cached_property
     def images(self) -> ImageSet:
@@ -87,7 +88,10 @@ class Campaign:
             "speed-step": ["benchmarks.optimizer_step"],
         }
         pieces = {
-            name: Piece(self.folder / f"{name}.txt", partial(self._command, words)) for name, words in commands.items()
+            name: Piece(
+                self.folder / f"{name}.txt", partial(self._command, words), resumes=False, vital="pytest" in words
+            )
+            for name, words in commands.items()
         }
         for seed in self._describe("paper")["seeds"]:
             for study in ("fast", "paper"):
@@ -184,8 +188,8 @@ def _publish(options: argparse.Namespace) -> None:
     campaign = Campaign(options.data_root, options.commit or version.code_version(), options.rehearse)
     pieces = campaign.pieces()
     if options.list:
-        for name, (file, _) in pieces.items():
-            print(f"{name:18} {'done' if file.exists() else 'to do'}")
+        for name, piece in pieces.items():
+            print(f"{name:18} {'done' if piece.file.exists() else 'to do'}")
         return
     if options.collect:
         campaign.collect()
@@ -220,13 +224,13 @@ def _work_through(pieces: dict[str, Piece], end: float) -> None:
         try:
             pieces[name].make(pieces[name].file, min(end, time.monotonic() + TURN_SECONDS))
         except OutOfTime:
-            if pieces[name].file.suffix == ".json":
+            if pieces[name].resumes:
                 waiting.append(name)
             else:
                 failures.append(f"{name} ran out of time")
         except RunFailed as failure:
-            if name.startswith("checks"):
-                raise  # nothing measured after that could be trusted
+            if pieces[name].vital:
+                raise
             failures.append(str(failure))
     if failures:
         raise RunFailed("; ".join(failures))

@@ -91,8 +91,8 @@ class _Network:
     ) -> None:
         self.config, self.file = config, file
         potential, recipe = config["potential"], Recipe(**config["train"])
-        self.name = f"{potential['name']} q={potential['q']:g}{' scaled' * recipe.scaled} seed={config['seed']}"
-        self.name = " ".join([self.name, *config["departures"]])
+        label = f"{potential['name']} q={potential['q']:g}{' scaled' * recipe.scaled} seed={config['seed']}"
+        self.name = " ".join([label, *config["departures"]])
         self.training = Training(PNorm(potential["q"]), recipe, images, config["seed"], hardware)
         saved = checkpoint.load(file) if file.exists() else {"training": None, "run": None}
         if saved["training"]:
@@ -105,7 +105,8 @@ class _Network:
             tags["data_hash"] = self.training.images.digest
             self.run = stack.enter_context(tracker.run(self.name, config, tags, saved["run"]))
             # A killed process leaves its run RUNNING, so the next attempt must be able to find it.
-            checkpoint.save(file, {**saved, "run": self.run.id})
+            if saved["run"] != self.run.id:
+                checkpoint.save(file, {**saved, "run": self.run.id})
         self.saved_at = time.monotonic()
         self.bar = tqdm(
             desc=self.name,

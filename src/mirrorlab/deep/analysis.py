@@ -49,7 +49,7 @@ def distance(potential: Potential, scaled: bool, final: Sequence[Tensor], start:
     total = 0.0
     for a, b in zip(final, start, strict=True):
         psi = Scaled(potential, potential.scale_for(b.double())) if scaled else potential
-        # In pieces that fit the cache, which is several times faster in float64.
+        # In pieces that fit the cache, which saves about a third of the time.
         pieces = zip(a.flatten().split(_PIECE), b.flatten().split(_PIECE), strict=True)
         total += sum(float(psi.divergence(*pair)) for pair in (pieces if potential.separable else [(a, b)]))
     return total

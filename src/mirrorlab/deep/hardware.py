@@ -35,7 +35,7 @@ class Hardware:
             raise InputError("this GPU has no bfloat16: use precision=float32")
         if compile and not (can_compile_for(where) if cuda else shutil.which(os.environ.get("CXX", "c++"))):
             raise InputError(f"compile=true needs {'Triton' if cuda else 'a C++ compiler'}: use compile=false")
-        # On a CPU, compiling costs a minute and saves little.
+        # On a CPU, compiling takes longer than it saves in a short run.
         compiled = can_compile_for(where) if compile is None else compile
         return cls(str(where), precision, compiled, capture=cuda and compile is not False)
 

@@ -25,7 +25,6 @@ def summarize(training: Training, prune_percents: Sequence[float]) -> Record:
         "reason": progress.reason,
         "data": images.name,
         "data_hash": images.digest,
-        "channels": images.channels,
         "held_out": images.held_out,
         "held_out_size": len(images.held_labels),
         "parameters": sum(p.numel() for p in network.parameters()),

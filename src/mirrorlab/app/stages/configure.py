@@ -29,7 +29,7 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
     print(announcement(base, command), flush=True)
     each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
     configs = {
-        "study": describe_study(base, each),
+        "study": describe_study(each),
         "pacing": base.pacing(),
         "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
         "prepare": {"images": base.study.images, "root": base.data.root},
@@ -41,7 +41,8 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
     return configs
 
 
-def describe_study(base: Settings, each: dict[str, Settings]) -> Record:
+def describe_study(each: dict[str, Settings]) -> Record:
+    base = next(iter(each.values()))  # the potentials share all but their own file
     potentials = {
         name: {"q": settings.potential.q, "published_accuracy": settings.potential.published_accuracy}
         for name, settings in each.items()

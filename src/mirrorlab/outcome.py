@@ -3,3 +3,4 @@
 FITTED = "fitted"
 STOPPED_SHORT = "stopped short"
 DIVERGED = "diverged"
+FINISHED = "finished"  # it had no target, and ran for as long as it was told to

@@ -1,40 +1,45 @@
 """What every figure shares."""
 
-from typing import Any, NamedTuple
+import zlib
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from mirrorlab.report.results import Results
+# Okabe and Ito's palette for colour-blind readers, then Paul Tol's.
+_COLOURS = {
+    "l1": "#0072b2",
+    "l2": "#e69f00",
+    "l3": "#009e73",
+    "linf": "#cc79a7",
+    "hypentropy": "#d55e00",
+    "elastic_net": "#56b4e9",
+    "entropy": "#332288",
+    "simplex": "#882255",
+    "quadratic": "#999933",
+}
+_SPARE_COLOURS = ("#117733", "#aa4499", "#44aa99", "#661100", "#cc6677", "#6699cc", "#555555")
 
 
-class Plate(NamedTuple):
-    """A figure with the name of its file and its caption."""
-
-    name: str
-    figure: Figure
-    caption: str
-
-
-def grid(rows: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, NDArray[Any]]:
-    """Made without pyplot, so that no window system is needed."""
-    figure = Figure(figsize=(10, height), dpi=120, layout="constrained")
+def grid(rows: int, columns: int, height: float, width: float = 9, **sharing: Any) -> tuple[Figure, NDArray[Any]]:
+    """Sizes are in inches. Made without pyplot, so that no window system is needed."""
+    figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False, **sharing)
     for panel in panels.flat:
         panel.spines[["top", "right"]].set_visible(False)
-        panel.tick_params(labelsize=8)
+        panel.tick_params(labelsize=9)
     return figure, panels
 
 
-def colour(results: Results, name: str) -> Any:
-    """A potential has one colour throughout, from a palette for colour-blind readers."""
-    palette = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
-    return palette[results.names.index(name) % len(palette)]
+def colour(potential: str) -> str:
+    """A potential's colour depends on its name alone, so it is the same in every figure and report."""
+    return _COLOURS.get(potential) or _SPARE_COLOURS[zlib.crc32(potential.encode()) % len(_SPARE_COLOURS)]
 
 
 def shade(index: int, count: int) -> Any:
+    """Colours for an ordered series that is not of potentials."""
     return matplotlib.colormaps["viridis"](0.9 * index / max(count - 1, 1))
 
 

@@ -2,26 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Sequence
 
 from scipy import optimize, stats
 
 from mirrorlab.files import Record
+from mirrorlab.intervals import ALPHA, interval
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.results import Results
 
 CLAIMED_BEST = "linf"
 FEWEST_SEEDS = 3
-_ALPHA, _POWER = 0.05, 0.8
-
-
-def interval(values: Sequence[float], alpha: float = _ALPHA, least_deviation: float = 0.0) -> list[float] | None:
-    """The t interval for the mean. One value has none."""
-    if len(values) < 2:
-        return None
-    error = max(statistics.stdev(values), least_deviation) / math.sqrt(len(values))
-    half = float(stats.t.isf(alpha / 2, len(values) - 1)) * error
-    return [statistics.fmean(values) - half, statistics.fmean(values) + half]
+_POWER = 0.8
 
 
 def detectable_difference(deviation: float, pairs: int, alpha: float) -> float:
@@ -36,7 +27,7 @@ def compare(results: Results) -> Record:
     if CLAIMED_BEST not in results.names or not rivals:
         return {"verdict": f"Not tested: it needs {CLAIMED_BEST} and another potential.", "differences": []}
     # Bonferroni's correction: all the intervals hold together 95% of the time.
-    rows = [_paired(results, rival, _ALPHA / len(rivals)) for rival in rivals]
+    rows = [_paired(results, rival, ALPHA / len(rivals)) for rival in rivals]
     return {"verdict": _verdict(rows) + _blind_spot(results, rows), "differences": rows}
 
 

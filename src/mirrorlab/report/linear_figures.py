@@ -8,7 +8,8 @@ from matplotlib.lines import Line2D
 
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED, FITTED
-from mirrorlab.report.drawing import Plate, colour, grid, mark_empty, shade
+from mirrorlab.report.drawing import colour, grid, mark_empty, shade
+from mirrorlab.report.parts import Plate
 from mirrorlab.report.results import Results
 
 _LOSS_FLOOR = 1e-32  # an exact fit has a loss of 0, which a log axis can't show
@@ -56,7 +57,7 @@ def _curves_by_potential(results: Results) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.6)
     cells = {name: results.cell(name, results.compared_samples) for name in results.names}
     for name, cell in cells.items():
-        _curve(panel, cell, results.label(name), colour(results, name))
+        _curve(panel, cell, results.label(name), colour(name))
     panel.set(xlabel="iteration", ylabel=_LOSS)
     panel.legend(frameon=False)
     fitted = [name for name, cell in cells.items() if cell["status"] == FITTED]
@@ -73,7 +74,7 @@ def _weights_by_potential(results: Results) -> Plate:
     shares = []
     for panel, name in zip(panels, results.names, strict=True):
         cell = results.cell(name, results.compared_samples)
-        _histogram(panel, cell, colour(results, name))
+        _histogram(panel, cell, colour(name))
         panel.set_title(results.label(name), fontsize=10, pad=12)
         panel.set_xlabel("|w|")
         if cell["status"] != DIVERGED:
@@ -116,7 +117,7 @@ def _weights_by_ratio(results: Results) -> Plate:
     for row, name in zip(panels, results.names, strict=True):
         row[0].set_ylabel(results.label(name))
         for panel, samples in zip(row, counts, strict=True):
-            _histogram(panel, results.cell(name, samples), colour(results, name))
+            _histogram(panel, results.cell(name, samples), colour(name))
     for top, bottom, samples in zip(panels[0], panels[-1], counts, strict=True):
         top.set_title(_ratio(results.cell(results.names[0], samples)), fontsize=10, pad=12)
         bottom.set_xlabel("|w|")

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 
 from mirrorlab.files import Record
 from mirrorlab.outcome import FITTED
-from mirrorlab.report.drawing import Plate, colour, grid, mark_empty
+from mirrorlab.report.drawing import colour, grid, mark_empty
+from mirrorlab.report.parts import Plate
 from mirrorlab.report.results import Results
 from mirrorlab.report.summary import mean_pruning
 
@@ -40,7 +41,7 @@ def _curves(results: Results) -> Plate:
                     "-" if run["status"] == FITTED else "--",
                     marker="." if len(rows) < 30 else "",
                     linewidth=1,
-                    color=colour(results, name),
+                    color=colour(name),
                     label=None if index else results.network_label(name),
                 )
     if any(run["curve"] for run in results.networks):
@@ -83,7 +84,7 @@ def weights_plate(results: Results) -> Plate:
             panel.set(xscale="log", xlabel="|w|")
             panel.tick_params(which="minor", labelbottom=False)
             if runs := results.finite_runs(name):
-                visible += _start_and_end(panel, runs, kind, colour(results, name))
+                visible += _start_and_end(panel, runs, kind, colour(name))
             else:
                 mark_empty(panel, "diverged" if results.runs(name) else "not run")
         row[0].set_xlim(min(visible, default=1) / 10, max(visible, default=1) * 10)
@@ -110,7 +111,7 @@ def _pruning(results: Results) -> Plate:
                 percents,
                 accuracies,
                 marker="o",
-                color=colour(results, name),
+                color=colour(name),
                 label=results.network_label(name),
             )
             lost = [index for index, accuracy in enumerate(accuracies) if accuracy < accuracies[0] - 1]

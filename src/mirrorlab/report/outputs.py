@@ -10,9 +10,9 @@ import jinja2
 
 from mirrorlab.files import Record, replacing, write_json, write_text
 from mirrorlab.report import tables
-from mirrorlab.report.drawing import Plate
 from mirrorlab.report.linear_figures import linear_plates
 from mirrorlab.report.network_figures import network_plates
+from mirrorlab.report.parts import Plate
 from mirrorlab.report.results import Results
 from mirrorlab.report.summary import headline, summarize
 

@@ -3,8 +3,9 @@
 import statistics
 
 from mirrorlab.files import Record
+from mirrorlab.intervals import interval
 from mirrorlab.outcome import FITTED
-from mirrorlab.report.generalization import compare, interval
+from mirrorlab.report.generalization import compare
 from mirrorlab.report.nearest import tabulate
 from mirrorlab.report.results import Results
 

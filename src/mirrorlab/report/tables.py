@@ -1,22 +1,12 @@
 """The report's tables as text, for the page and for Markdown."""
 
-from typing import NamedTuple
-
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED, FITTED
 from mirrorlab.report.generalization import CLAIMED_BEST
+from mirrorlab.report.parts import Table
 from mirrorlab.report.results import Results
 
 _NONE = "–"
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
-
-    def markdown(self) -> str:
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _number(value: float | None, spec: str = ".2f") -> str:
@@ -40,7 +30,7 @@ def accuracy_table(results: Results, summary: Record) -> Table:
         row = [results.network_label(name), entry["outcome"], _number(mean("epochs"), ".1f"), *accuracies]
         row += [_range(bounds), _number(mean("seconds"), ".1f")]
         rows.append(row + [_number(entry["published"])] * published)
-    return Table(header + ["Published (%)"] * published, rows)
+    return Table("accuracy", header + ["Published (%)"] * published, rows)
 
 
 def differences_table(summary: Record) -> Table:
@@ -56,7 +46,7 @@ def differences_table(summary: Record) -> Table:
         ]
         for row in summary["generalization"]["differences"]
     ]
-    return Table(header, rows)
+    return Table("differences", header, rows)
 
 
 def distance_table(rows: list[Record], column: str) -> Table:
@@ -71,7 +61,9 @@ def distance_table(rows: list[Record], column: str) -> Table:
         ]
         for row in rows
     ]
-    return Table(["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body)
+    return Table(
+        "distances", ["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body
+    )
 
 
 def linear_table(results: Results) -> Table:
@@ -82,4 +74,4 @@ def linear_table(results: Results) -> Table:
 
     counts = results.sample_counts
     rows = [[results.label(name), *(text(results.cell(name, n)) for n in counts)] for name in results.names]
-    return Table(["Potential", *(f"n = {n}" for n in counts)], rows)
+    return Table("linear_losses", ["Potential", *(f"n = {n}" for n in counts)], rows)

@@ -1,0 +1,1 @@
+"""Users' tables, and the models that are fitted to them."""

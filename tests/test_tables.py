@@ -1,0 +1,266 @@
+"""Tables as people save them give the numbers of a clean one, or a message that names the cause."""
+
+import datetime
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import xlwt
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mirrorlab.errors import InputError
+from mirrorlab.tabular import sheets
+from mirrorlab.tabular.model import Model
+from mirrorlab.tabular.numerals import to_numbers
+from mirrorlab.tabular.samples import new_samples, training_samples
+from mirrorlab.tabular.table import read_table
+
+HEADER = "y,a,Größe (µm)"
+LINES = ["1.5,0.25,-3.5", "2.5,1234.5,4", "0.5,-0.75,2.125", "4,8,1e-3", "3.25,0.5,7", "9,2.5,-1"]
+VALUES = np.array([line.split(",") for line in LINES], dtype=float)
+CLEAN = "\n".join([HEADER, *LINES]) + "\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+CELLS = [HEADER.split(","), *VALUES.tolist()]
+NAMES = ["s7", "b", "c 1", "1_2", "e", "f"]
+
+
+def led_by(name, values):
+    """With one more column in front. `name` has its own separator, so that it can be left out."""
+    return "\n".join([name + HEADER, *(f"{value},{line}" for value, line in zip(values, LINES, strict=True))])
+
+
+def ended_by(name, values):
+    return "\n".join([f"{HEADER},{name}", *(f"{line},{value}" for value, line in zip(values, LINES, strict=True))])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="table.csv", target="y", task="auto", ignore=(), keep=(), **reading):
+        path = tmp_path / name
+        if isinstance(content, dict):
+            book = openpyxl.Workbook(write_only=True)
+            for title, rows in content.items():
+                sheet = book.create_sheet(title)
+                for row in rows:
+                    sheet.append(row)
+            book.save(path := path.with_suffix(".XLSX"))
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return training_samples(read_table(path, [target], **reading), target, task, ignore, keep)
+
+    return load
+
+
+def assert_clean(samples):
+    assert [name.lower() for name in samples.features] == ["a", "größe (µm)"]
+    np.testing.assert_array_equal(np.column_stack([samples.y, samples.X]), VALUES)
+
+
+SAME = {
+    "clean": CLEAN,
+    "byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs and decimal commas": SEMICOLONS.replace(";", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("1234,5", "1.234,5"),
+    "thousands spaces": SEMICOLONS.replace("1234,5", "1\u00a0234,5"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "spaces": '"y" "a" "Größe (µm)"\n' + "\n".join(LINES).replace(",", " "),
+    "padding": CLEAN.replace(",", " , "),
+    "minus sign": CLEAN.replace("-", "−"),
+    "capitals": CLEAN.replace("y,a", "Y,A"),
+    "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n  \n,,\n"),
+    "empty columns": "\n".join(f",{line.replace(',', ',,')}," for line in CLEAN.splitlines()),
+    "separator after the data only": HEADER + "\n" + ",\n".join(LINES) + ",\n",
+    "title": "y\nMeasured in May, by us\n\n" + CLEAN,
+    "group names": "Target,Features,Features\n" + CLEAN,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "offset sheet": {"Data": [["Title"], [], *([None, *row] for row in CELLS)]},
+    "later sheet": {"Notes": [["About", "these data"]], "Empty": [], "Data": CELLS},
+    "numbers as text": {"Data": [line.split(",") for line in CLEAN.splitlines()]},
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_table_reads_the_same_however_it_was_saved(load, form):
+    assert_clean(load(SAME[form]))
+
+
+LABELLED = {
+    "R": led_by("", ['"1"', '"2"', '"3"', '"4"', '"5"', '"6"']),
+    "R, after sampling": led_by("", [17, 3, 50, 8, 21, 4]),
+    "R, with names": led_by("", NAMES),
+    "pandas": led_by(",", [17, 3, 50, 8, 21, 4]),
+    "pandas twice": led_by(",Unnamed: 0,", [f"{row},{3 * row}" for row in range(6)]),
+    "names": led_by("Probe,", NAMES),
+    "shuffled count": led_by("X,", [3, 1, 2, 6, 5, 4]),
+    "count from 101": led_by("Probe,", range(101, 107)),
+    "count at the end": ended_by("n", range(6)),
+    "id": ended_by("SampleID", [1007, 1003, 1003, 2010, 7, 8]),
+    "id with a suffix": ended_by("plot_id", NAMES),
+    "number": led_by("No.,", [2, 4, 5, 9, 11, 30]),
+    "empty": ended_by("remarks", [""] * 6),
+}
+
+
+@pytest.mark.parametrize("form", LABELLED)
+def test_row_names_are_never_features_and_a_note_says_so(load, form):
+    samples = load(LABELLED[form])
+    assert_clean(samples)
+    assert samples.notes[0].startswith("Not used as features: ")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("NO", [0.5, 1.5, 2.25, 3, 4, 5]),
+        ("index", [1.33, 1.4, 1.5, 1.51, 1.6, 1.7]),
+        ("lipid", [5, 9, 2, 7, 8, 1]),
+        ("year", range(2001, 2007)),
+        ("genotype", [0, 1, 2, 2, 1, 0]),
+    ],
+)
+def test_a_measurement_that_resembles_an_index_is_a_feature(load, name, values):
+    assert load(led_by(f"{name},", values)).features[0] == name
+
+
+def test_columns_can_be_kept_or_ignored(load):
+    assert load(led_by("dose,", range(6)), keep=["dose"]).features[0] == "dose"
+    assert_clean(load(ended_by('"colour, dry"', "rgbrgb"), ignore=["colour, dry"]))
+    assert load(ended_by("colour", "rgbrgb"), ignore=["colour,A"]).features == ["Größe (µm)"]
+
+
+def test_true_and_false_are_one_and_zero(load):
+    assert load(ended_by("wet", ["TRUE", "FALSE"] * 3)).X[:, -1].tolist() == [1, 0] * 3
+
+
+REFUSED = {
+    "has no column 'y'. Its columns are 'why', 'a'": CLEAN.replace("y,", "why,"),
+    "column 'a', row 5: the cell is empty": "Title\n\n" + CLEAN.replace("1234.5", ""),
+    "column 'y', row 3: 'about 2.5' is not": CLEAN.replace("\n2.5", "\nabout 2.5"),
+    "column 'y', row 2: 'NA' is not": CLEAN.replace("1.5", "NA"),
+    "column 'a', row 3: 'inf' is not": CLEAN.replace("1234.5", "inf"),
+    "column 'a', row 3: '1_2' is not": CLEAN.replace("1234.5", "1_2"),
+    "column 'a', row 3: '1,5' has another decimal mark": CLEAN.replace("1234.5", '"1,5"'),
+    "column 'a', row 3: '1,234' may have decimals or thousands": CLEAN.replace("1234.5", '"1,234"'),
+    "column 'a', row 3: '1.234' may have decimals or thousands": SEMICOLONS.replace("1234,5", "1.234"),
+    "column 'colour', row 2: 'r' is text": ended_by("colour", "rgbrgb"),
+    "column 'mass', row 2: '0 kg' is text": led_by("mass,", [f"{k} kg" for k in range(6)]),
+    "column 'mass', row 4: 'x' is not": led_by("mass,", [1.5, 2.5, "x", 4, 5, 6]),
+    "column 'a', row 2: 'g' is not": CLEAN.replace("\n", "\n,g,µm\n", 1),
+    "row 8: the cell is empty .* holds only 'Source: us'": led_by("id,", NAMES) + "\nSource: us",
+    "row 3: '4' stands in column 4": CLEAN.replace("1234.5", "1234,5"),
+    "columns 2 and 4 are both named 'a'": ended_by("a", [5, 1, 7, 7, 2, 0]),
+    "row 8: this is a total": led_by("id,", NAMES) + "\nMean,1,2,3",
+    "row 8: this is a total or": CLEAN + ",".join(map(str, VALUES.sum(axis=0))),
+    "row 3: a quotation mark": CLEAN.replace("1234.5", '"1234.5'),
+    "no rows of data": HEADER,
+    "is empty$": "\n,,\n",
+    "is not UTF-8 text": CLEAN.encode("cp1252"),
+    "in every row": "y,a\n1,0.5\n1,0.7\n",
+    "no features beside the target": "y,id\n1.5,1\n2.5,2\n",
+    "sheets 'Train', 'Test'. Choose one": {"Train": CELLS, "Test": CELLS},
+    "column 'a', row 10: '#DIV/0!'": {"Data": [[], *CELLS, [], [1, "#DIV/0!", 2]]},
+    "column 'a', row 8: '2020-01-02": {"Data": [*CELLS, [1, datetime.date(2020, 1, 2), 2]]},
+    "column 'y', row 4: 'Yes' is 'yes' in other rows": "y,a\nyes,.1\nyes,.2\nYes,.3\nYes,.4\n",
+    "column 'y', row 6: 'mo' is the only one": "y,a\nyes,.1\nyes,.2\nno,.3\nno,.4\nmo,.5\n",
+    "column 'y', row 4: 'NA' marks a missing value": "y,a\nyes,.1\nyes,.2\nNA,.3\nNA,.4\n",
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_fault_is_named_with_its_place(load, message):
+    with pytest.raises(InputError, match=message):
+        load(REFUSED[message])
+
+
+def test_options_settle_what_is_ambiguous(load):
+    doubtful = "y;a\n1;1,234\n2;7\n5;3\n"
+    assert load(doubtful, decimal="comma").X[0, 0] == 1.234
+    assert load(doubtful, decimal="point").X[0, 0] == 1234
+    assert_clean(load(CLEAN.encode("utf-16"), encoding="utf-16"))
+    assert_clean(load({"Train": CELLS[:4], "All": CELLS}, sheet="all"))
+
+
+def test_an_old_workbook_reads_the_same_and_its_errors_are_not_numbers(load, tmp_path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data", cell_overwrite_ok=True)
+    for (row, column), value in np.ndenumerate(np.array(CELLS, dtype=object)):
+        sheet.write(row, column, value)
+    book.save(path := tmp_path / "old.xls")
+    assert_clean(load(path.read_bytes(), path.name))
+    sheet.row(2).set_cell_error(1, "#DIV/0!")
+    book.save(path)
+    with pytest.raises(InputError, match="column 'a', row 3: '#DIV/0!'"):
+        load(path.read_bytes(), path.name)
+
+
+@pytest.mark.parametrize("name", ["table.xlsx", "table.xls"])
+def test_a_file_that_is_no_workbook_is_refused(load, name):
+    with pytest.raises(InputError, match="as an Excel workbook"):
+        load(CLEAN, name)
+
+
+@pytest.mark.parametrize(
+    ("limit", "content"), [("MAX_BYTES", CLEAN), ("MAX_CELLS", CLEAN), ("MAX_CELLS", {"A": CELLS})]
+)
+def test_a_table_past_a_limit_is_refused(load, monkeypatch, limit, content):
+    monkeypatch.setattr(sheets, limit, 10)
+    with pytest.raises(InputError, match="limit"):
+        load(content)
+
+
+def test_a_target_of_text_or_of_two_values_is_classes(load):
+    assert load(ended_by("kind", "abcabc"), target="kind").y.tolist() == list("abcabc")
+    assert load(ended_by("kind", [1, "1.0", -1] * 2), target="kind").y.tolist() == ["1", "1", "-1"] * 2
+    assert not load(ended_by("kind", [1, 0] * 3), target="kind", task="regress").classes
+    assert load(ended_by("kind", [5, 1, 2] * 2), target="kind", task="classify").classes
+
+
+def test_a_new_table_is_read_by_name_and_may_lack_targets(tmp_path):
+    (path := tmp_path / "new.csv").write_text("B,note,id,y,a\n1.5,x,p,,2.5\n3.5,x,q,7,4.5\n")
+    new = new_samples(read_table(path, ["a", "b"]), ["a", "b"], "y", classes=False)
+    assert (new.X.tolist(), new.known.tolist(), new.labels) == ([[2.5, 1.5], [4.5, 3.5]], [False, True], [2])
+    with pytest.raises(InputError, match="lacks 1 of the model's 2 features: 'c'"):
+        new_samples(read_table(path, ["a", "c"]), ["a", "c"], "y", classes=False)
+
+
+def test_one_column_of_decimal_commas_is_not_split(tmp_path):
+    (path := tmp_path / "new.csv").write_text("a\n1,5\n2,25\n3,5\n")
+    assert read_table(path, ["a"]).numbers([0]).ravel().tolist() == [1.5, 2.25, 3.5]
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,"))
+def test_every_float_is_read_exactly(values, mark):
+    cells = np.array([[repr(value).replace(".", mark)] for value in [0.5, *values]], dtype=np.dtypes.StringDType())
+    assert to_numbers(cells, None)[1:, 0].tolist() == values
+
+
+@pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}, {"index_label": False}])
+def test_what_pandas_writes_comes_back(load, form):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 30)), columns=["y", *range(900, 929)])
+    samples = load(frame.to_csv(**form))
+    np.testing.assert_array_equal(samples.X, frame.to_numpy()[:, 1:])
+    assert samples.features[0] == "900"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 99}, "format 99"),
+        ({"kind": "x"}, "not a model"),
+        ({"features": ["a"]}, "damaged"),
+        ({"x": 1}, "dam"),
+    ],
+)
+def test_a_model_comes_back_exactly_or_is_refused(tmp_path, change, message):
+    Model("y", ["a", "b"], [], np.array([[0.1, 1 / 3]]), np.array([2.0]), {}).save(path := tmp_path / "model.json")
+    assert Model.load(path).predict(np.array([[0.0, 1.0]])).tolist() == [2 + 1 / 3]
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InputError, match=message):
+        Model.load(path)

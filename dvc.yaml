@@ -43,7 +43,7 @@ stages:
       - results/config/linear-${item.potential}.json
       - src/mirrorlab/app/stages/linear.py
       - src/mirrorlab/linear
-      - src/mirrorlab/potentials.py
+      - src/mirrorlab/potentials
       - src/mirrorlab/studies/linear_sweep.py
     outs:
       - results/linear/${item.potential}.json
@@ -64,7 +64,7 @@ stages:
       - src/mirrorlab/deep
       - src/mirrorlab/histogram.py
       - src/mirrorlab/optim.py
-      - src/mirrorlab/potentials.py
+      - src/mirrorlab/potentials
       - src/mirrorlab/studies/networks.py
       - src/mirrorlab/update.py
     outs:
@@ -79,7 +79,7 @@ stages:
       - src/mirrorlab/deep
       - src/mirrorlab/histogram.py
       - src/mirrorlab/optim.py
-      - src/mirrorlab/potentials.py
+      - src/mirrorlab/potentials
       - src/mirrorlab/studies/nearest.py
       - src/mirrorlab/update.py
     outs:

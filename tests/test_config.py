@@ -16,7 +16,11 @@ POTENTIALS = {"l1": 1.1, "l2": 2, "l3": 3, "linf": 10}
 @pytest.mark.parametrize("name", POTENTIALS)
 def test_every_config_composes(study, name):
     settings = compose([f"study={study}", f"potential={name}"])
-    assert (settings.study.name, settings.potential.name, settings.potential.q) == (study, name, POTENTIALS[name])
+    assert (settings.study.name, settings.potential.name, settings.potential.build().q) == (
+        study,
+        name,
+        POTENTIALS[name],
+    )
     assert list(settings.potential.linear_rates) == settings.synthetic.samples
     assert settings.train.weight_decay == 0
     assert settings.departures() == []

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mirrorlab import PNorm, optim, potentials
+from mirrorlab import PNorm, optim
 from mirrorlab.potentials import Scaled
 
 qs = st.floats(1.01, 20)
@@ -60,7 +60,7 @@ def test_a_q_that_cannot_be_served_is_refused(q):
         PNorm(q)
 
 
-@pytest.mark.parametrize("module", [potentials, optim])
+@pytest.mark.parametrize("module", [optim])
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

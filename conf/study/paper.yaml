@@ -6,7 +6,7 @@ study:
 repeats: 3
 train:
   start: published
-  lr: ${divide:${potential.deep_rate},${potential.q}}
+  lr: ${divide:${oc.select:potential.deep_rate,0.02},${oc.select:potential.q,1}}
   schedule: constant
   epochs: 4500
   batch_size: 128

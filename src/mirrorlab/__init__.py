@@ -1,6 +1,22 @@
 """Stochastic mirror descent: the potential that you train with decides which perfect fit you get."""
 
-from mirrorlab.optim import SMD
-from mirrorlab.potentials import PNorm, Potential
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["SMD", "PNorm", "Potential"]
+if TYPE_CHECKING:
+    from mirrorlab.optim import SMD
+    from mirrorlab.potentials import ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
+
+__all__ = ["SMD", "ElasticNet", "Entropy", "Hypentropy", "PNorm", "Potential", "Quadratic"]
+_HOMES = {"SMD": "optim"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `mirrorlab --help` and the reports don't wait for torch.
+    if name not in __all__:
+        raise AttributeError(f"module 'mirrorlab' has no attribute {name!r}")
+    return getattr(import_module(f"mirrorlab.{_HOMES.get(name, 'potentials')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,6 @@
 """The config schema, and the one way in which every entry point composes and checks it."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -16,34 +15,18 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mirrorlab.app.paths import HOME
+from mirrorlab.app.potential_config import NAME, PotentialSettings
+from mirrorlab.app.study_config import with_study_files
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
 from mirrorlab.linear.problems import Design
-from mirrorlab.potentials import PNorm
-from mirrorlab.studies.linear_sweep import Protocol, Schedule
+from mirrorlab.studies.linear_sweep import Protocol
 
 CONF = HOME / "conf"
-_NAME = re.compile(r"\w[\w.-]*")  # names become file names
 
 OmegaConf.register_new_resolver("divide", lambda a, b: a / b if b else math.nan, replace=True)
-
-
-@dataclass
-class PotentialSettings:
-    name: str = MISSING
-    q: float = MISSING
-    deep_rate: float = MISSING
-    linear_rates: dict[int, Schedule] = field(default_factory=dict)
-    published_accuracy: float | None = None
-
-    def __post_init__(self) -> None:
-        require(bool(_NAME.fullmatch(self.name)), "potential.name", self.name, "letters, digits, _ . or -")
-        try:
-            PNorm(self.q)
-        except ValueError as error:
-            raise InputError(f"potential.{error}") from error
 
 
 @dataclass
@@ -52,7 +35,7 @@ class StudySettings:
     images: str = MISSING
 
     def __post_init__(self) -> None:
-        require(bool(_NAME.fullmatch(self.name)), "study.name", self.name, "letters, digits, _ . or -")
+        require(bool(NAME.fullmatch(self.name)), "study.name", self.name, "letters, digits, _ . or -")
         require(self.images in ("digits", "CIFAR-10"), "study.images", self.images, "digits or CIFAR-10")
 
 
@@ -66,7 +49,7 @@ class Settings:
     """The values come from params.yaml and conf/."""
 
     study: StudySettings = MISSING
-    potential: PotentialSettings = MISSING
+    potential: Any = MISSING  # any keys in the config, which become PotentialSettings
     potentials: list[str] = MISSING
     seed: int = MISSING
     repeats: int = MISSING
@@ -80,8 +63,11 @@ class Settings:
     prune_percents: list[float] = MISSING
     synthetic: Design = field(default_factory=Design)
     linear: Protocol = field(default_factory=Protocol)
+    studies: dict[str, Any] = field(default_factory=dict)  # app/study_config.py checks these
+    optimizers: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.potential = PotentialSettings.read(self.potential)
         require(0 <= self.seed < 2**31, "seed", self.seed, "from 0 to 2147483647")
         require(1 <= self.repeats <= 1000, "repeats", self.repeats, "from 1 to 1000")
         require(1 <= self.together <= 64, "together", self.together, "from 1 to 64")
@@ -101,7 +87,9 @@ class Settings:
         file = CONF / "study" / f"{self.study.name}.yaml"
         if not file.exists():
             return []
-        study = OmegaConf.merge({"potential": asdict(self.potential)}, OmegaConf.load(file))
+        study = OmegaConf.merge(
+            {"potential": self.potential.plain() | {"deep_rate": self.potential.deep_rate}}, OmegaConf.load(file)
+        )
         own = asdict(Recipe(lr=1, epochs=1)) | dict(OmegaConf.select(study, "train", default={}))
         return [f"{key}={str(value).lower()}" for key, value in asdict(self.train).items() if value != own[key]]
 
@@ -112,7 +100,7 @@ class Settings:
             "study": self.study.name,
             "departures": self.departures(),
             "images": self.study.images,
-            "potential": {"name": self.potential.name, "q": self.potential.q},
+            "potential": self.potential.plain(),
             "seeds": list(seeds),
             **{key: plain[key] for key in ("train", "device", "precision", "compile", "prune_percents")},
         }
@@ -127,6 +115,7 @@ def register() -> None:
     store, study = ConfigStore.instance(), str(params.pop("study", "auto"))
     if "potential" in params:
         raise InputError("params.yaml chooses with potentials: [l1, linf]. Their settings are in conf/potential/")
+    params["studies"] = with_study_files(params.get("studies", {}))
     store.store("schema", Settings)
     store.store("params", params)
     store.store("auto", {"defaults": ["paper" if torch.cuda.is_available() else "quick"]}, group="study")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import torch
 from tqdm import tqdm
 
+from mirrorlab.app.potential_config import build
 from mirrorlab.app.version import code_version, source_hash
 from mirrorlab.deep import checkpoint
 from mirrorlab.deep.hardware import Hardware
@@ -24,14 +25,14 @@ from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record, write_json
+from mirrorlab.labels import numbers
 from mirrorlab.outcome import DIVERGED
-from mirrorlab.potentials import PNorm
 from mirrorlab.studies.networks import summarize
 
 if TYPE_CHECKING:
     from mirrorlab.app.tracking import Run, Tracker
 
-_TRAINING_CODE = ("potentials.py", "optim.py", "update.py", "deep/*.py")
+_TRAINING_CODE = ("potentials/*.py", "optim.py", "update/*.py", "deep/*.py")
 
 
 class Paused(KeyboardInterrupt):
@@ -91,9 +92,10 @@ class _Network:
     ) -> None:
         self.config, self.file = config, file
         potential, recipe = config["potential"], Recipe(**config["train"])
-        label = f"{potential['name']} q={potential['q']:g}{' scaled' * recipe.scaled} seed={config['seed']}"
+        settings = "".join(f" {key}={value:g}" for key, value in numbers(potential).items())
+        label = f"{potential['name']}{settings}{' scaled' * recipe.scaled} seed={config['seed']}"
         self.name = " ".join([label, *config["departures"]])
-        self.training = Training(PNorm(potential["q"]), recipe, images, config["seed"], hardware)
+        self.training = Training(build(potential), recipe, images, config["seed"], hardware)
         saved = checkpoint.load(file) if file.exists() else {"training": None, "run": None}
         if saved["training"]:
             self.training.load_state_dict(saved["training"])
@@ -188,8 +190,8 @@ def _stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, request) for number in numbers}
+    caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, request) for number in caught}
     try:
         yield stop
     finally:

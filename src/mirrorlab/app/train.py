@@ -9,7 +9,7 @@ from pathlib import Path
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from mirrorlab.app.config import CONF, Settings, announcement, checked, config_errors, register
 from mirrorlab.app.exits import RunFailed, short_errors
@@ -18,7 +18,7 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import read_json, write_json
 from mirrorlab.outcome import DIVERGED
 
-_PIPELINE_KEYS = ("potentials", "repeats", "together", "synthetic", "linear")
+_PIPELINE_KEYS = ("potentials", "repeats", "together", "synthetic", "linear", "studies", "optimizers")
 
 
 def main() -> None:
@@ -64,10 +64,7 @@ def _settings(config: DictConfig, program: str) -> Settings:
         if override.lstrip("+").partition("=")[0].partition(".")[0] in _PIPELINE_KEYS:
             raise InputError(f"{override} is for the pipeline. To train several by hand: -m potential=l1,linf seed=0,1")
     print(announcement(settings, program + " study={}"), flush=True)
-    potential, chosen = settings.potential, launch.runtime.choices["potential"]
-    file = CONF / "potential" / f"{chosen}.yaml"
-    if potential.name == chosen and file.exists() and potential.q != OmegaConf.load(file).q:
-        potential.name = f"q{potential.q:g}"  # potential.q=4 is no longer l2
+    settings.potential.rename_if_changed()
     return settings
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mirrorlab.files import Record
+from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED
 
 # The published comparison of potentials is at 100 samples.
@@ -34,11 +35,11 @@ class Results:
         """Accuracy moves in steps of this size, so equal values don't mean that there is no noise."""
         return 100 / self.networks[0]["held_out_size"]
 
-    def label(self, name: str) -> str:
-        return f"{name} (q = {self.study['potentials'][name]['q']:g})"
+    def label(self, name: str, *remarks: str) -> str:
+        return label({"name": name, **self.study["potentials"][name]}, *remarks)
 
     def network_label(self, name: str) -> str:
-        return f"{self.label(name)[:-1]}, scaled)" if self.recipe["scaled"] else self.label(name)
+        return self.label(name, "scaled") if self.recipe["scaled"] else self.label(name)
 
     @property
     def departures(self) -> list[str]:

@@ -34,7 +34,7 @@ def _networks(results: Results, name: str) -> Record:
     metrics = finite[0]["metrics"] if finite else {}
     shown = ("seed", "status", "device", "precision", "together", "code_version")
     return {
-        "q": entry["q"],
+        **{key: value for key, value in entry.items() if key not in ("name", "published_accuracy")},
         "train": runs[0]["config"]["train"] if runs else None,
         "outcome": ", ".join(f"{outcomes.count(kind)} {kind}" for kind in sorted(set(outcomes))) or "not run",
         "fitted": outcomes.count(FITTED),

@@ -10,6 +10,10 @@ from mirrorlab.app.config import Settings, announcement, compose
 from mirrorlab.app.paths import Layout
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record, write_json
+from mirrorlab.studies.linear_sweep import Schedule
+
+# For a potential with no rates of its own. At unit curvature, it is stable for every default size.
+_UNTUNED = Schedule(0.0005)
 
 
 def run(layout: Layout) -> None:
@@ -44,7 +48,7 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
 def describe_study(each: dict[str, Settings]) -> Record:
     base = next(iter(each.values()))  # the potentials share all but their own file
     potentials = {
-        name: {"q": settings.potential.q, "published_accuracy": settings.potential.published_accuracy}
+        name: {**settings.potential.plain(), "published_accuracy": settings.potential.published_accuracy}
         for name, settings in each.items()
     }
     return {
@@ -57,11 +61,12 @@ def describe_study(each: dict[str, Settings]) -> Record:
 
 def _linear_job(settings: Settings) -> Record:
     potential, samples = settings.potential, settings.synthetic.samples
-    if missing := [n for n in samples if n not in potential.linear_rates]:
+    rates = potential.linear_rates or dict.fromkeys(samples, _UNTUNED)
+    if missing := [n for n in samples if n not in rates]:
         raise InputError(f"conf/potential/{potential.name}.yaml has no linear_rates for {missing} samples")
     return {
-        "potential": {"name": potential.name, "q": potential.q},
-        "schedules": [asdict(potential.linear_rates[n]) for n in samples],
+        "potential": potential.plain(),
+        "schedules": [asdict(rates[n]) for n in samples],
         "synthetic": asdict(settings.synthetic),
         "linear": asdict(settings.linear),
         "seed": settings.seed,

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.potential_config import build
 from mirrorlab.deep import checkpoint
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.files import Record, read_json, write_json
 from mirrorlab.outcome import FITTED
-from mirrorlab.potentials import PNorm
 from mirrorlab.studies.nearest import distances
 
 
@@ -22,6 +22,6 @@ def measure(folder: Path, study: Record) -> list[Record]:
     if result["status"] != FITTED:
         return []
     config, final = result["config"], checkpoint.load(folder / "weights.pt")["network"]
-    potentials = {name: PNorm(entry["q"]) for name, entry in study["potentials"].items()}
+    potentials = {name: build({"name": name, **entry}) for name, entry in study["potentials"].items()}
     name, recipe = config["potential"]["name"], Recipe(**config["train"])
     return distances(final, name, config["seed"], potentials, study["seeds"], recipe)

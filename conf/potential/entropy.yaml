@@ -1,0 +1,4 @@
+# For positive weights only.
+name: entropy
+_target_: mirrorlab.Entropy
+simplex: false

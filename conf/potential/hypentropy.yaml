@@ -1,0 +1,3 @@
+name: hypentropy
+_target_: mirrorlab.Hypentropy
+beta: 0.1

@@ -1,0 +1,132 @@
+"""What every potential offers, and all that follows from its three formulas."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.polynomial.legendre import leggauss
+from torch import Tensor
+
+Number = float | Tensor
+
+# A tensor that starts at or near zero (a bias, a residual gate) says nothing of the size that it will reach.
+NEAR_ZERO, ASSUMED_SIZE = 0.002, 0.1
+# A divergence this much smaller than the terms that it is the difference of has lost digits.
+_CANCELLED = 1e-4
+
+
+class Potential(ABC):
+    """A strictly convex function ψ of one tensor.
+
+    Mirror descent takes its gradient steps on z = ∇ψ(w). To add a potential, subclass this and
+    write `value`, `mirror` and `inverse` in torch operations.
+    """
+
+    separable: bool = False
+    """True if ψ sums one function over the weights. Steps may then split and join tensors, which is faster."""
+
+    @abstractmethod
+    def value(self, w: Tensor) -> Tensor:
+        """ψ(w), a scalar."""
+
+    @abstractmethod
+    def mirror(self, w: Tensor) -> Tensor:
+        """The dual point z = ∇ψ(w)."""
+
+    @abstractmethod
+    def inverse(self, z: Tensor) -> Tensor:
+        """The weights w with ∇ψ(w) = z."""
+
+    def check(self, w: Tensor) -> None:  # noqa: B027 (most potentials take any weights)
+        """Raise a ValueError that says why, if `w` is outside ψ's domain."""
+
+    def divergence(self, a: Tensor, b: Tensor, dual: Tensor | None = None) -> Tensor:
+        """The Bregman divergence ψ(a) − ψ(b) − ∇ψ(b)·(a − b), in float64, accurate between near points too.
+
+        `dual` is the stored z of `b`. It matters where `mirror` can't recover it, as at the elastic net's zeros.
+        """
+        if a.shape != b.shape:
+            raise ValueError(f"a divergence needs equal shapes, got {tuple(a.shape)} and {tuple(b.shape)}")
+        a, b = a.double(), b.double()
+        z = self.mirror(b) if dual is None else dual.double()
+        at_a, at_b, tangent = self.value(a), self.value(b), (z * (a - b)).sum()
+        direct = at_a - at_b - tangent
+        if direct < _CANCELLED * (at_a.abs() + at_b.abs() + tangent.abs()):
+            return self._near_divergence(a, b, z).clamp_min(0)
+        return direct
+
+    def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
+        """∫ (∇ψ(b + t(a − b)) − z)·(a − b) dt over [0, 1], which cancels half as many digits as the definition."""
+        step, total = a - b, a.new_zeros(())
+        for node, share in zip(*leggauss(8), strict=True):
+            total = total + share / 2 * ((self.mirror(b + (node + 1) / 2 * step) - z) * step).sum()
+        return total
+
+    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
+        """Each of `rows` times ∇²ψ*(z), the Jacobian of `inverse`. `rows` is like `z`, or a stack of such."""
+        with torch.inference_mode(False):
+            _, times_jacobian = torch.func.vjp(self.inverse, z.clone())[:2]
+            if self.separable:
+                return rows * times_jacobian(torch.ones_like(z))[0]
+            return torch.func.vmap(times_jacobian)(rows.reshape(-1, *z.shape).clone())[0].reshape(rows.shape)
+
+    @property
+    def euclidean(self) -> bool:
+        """True if z = w, so that an optimizer needs no dual state."""
+        return False
+
+    def canonical(self, z: Tensor) -> Tensor:
+        """The dual point to store, where several give the same weights for ever after."""
+        return z
+
+    def dual_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The type in which an optimizer keeps z, for weights of type `dtype`."""
+        return torch.promote_types(dtype, torch.float32)
+
+    def scale_for(self, start: Tensor) -> Tensor:
+        """The s of `Scaled` for a tensor that starts at `start`: its root mean square."""
+        size = start.square().mean().sqrt()
+        return torch.where(size > NEAR_ZERO, size, ASSUMED_SIZE)
+
+    def for_step(self, constant: Callable[[float], Number]) -> "Potential":
+        """The form for inner loops: no checks, no wider types, and its numbers passed through `constant`.
+
+        As tensors, they let one compiled step serve every member of a family.
+        """
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data that names this potential in a `state_dict`."""
+        return {"name": type(self).__name__}
+
+
+class Scaled(Potential):
+    """s² ψ(w / s): the potential `base` with weights measured in units of `scale`."""
+
+    def __init__(self, base: Potential, scale: Tensor) -> None:
+        self.base, self.scale = base, scale
+
+    def value(self, w: Tensor) -> Tensor:
+        return self.scale.double() ** 2 * self.base.value(w / self.scale)
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return self.scale * self.base.mirror(w / self.scale)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return self.scale * self.base.inverse(z / self.scale)
+
+    def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
+        return self.scale.double() ** 2 * self.base.divergence(a / self.scale, b / self.scale, z / self.scale)
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def exp_gap(t: Tensor) -> Tensor:
+    """eᵗ − 1 − t, to full precision near 0."""
+    series = torch.ones_like(t)
+    for order in range(9, 2, -1):
+        series = 1 + series * t / order
+    return torch.where(t.abs() < 0.05, series * t * t / 2, t.expm1() - t)

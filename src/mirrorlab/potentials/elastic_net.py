@@ -1,0 +1,78 @@
+"""The elastic net, the one potential here that gives exact zeros."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, final
+
+import torch
+from torch import Tensor
+
+from mirrorlab.errors import require
+from mirrorlab.potentials.base import Number, Potential, at_least_float32
+
+
+class _Threshold(Potential):
+    """The elastic net's formulas, in the type of their argument."""
+
+    separable = True
+
+    def __init__(self, l1: Any) -> None:
+        self.l1 = l1
+
+    def value(self, w: Tensor) -> Tensor:
+        return (self.l1 * w.abs() + w * w / 2).sum()
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return w + self.l1 * w.sign()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return z - z.clamp(-self.l1, self.l1)
+
+    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
+        return rows * (z.abs() >= self.l1)
+
+
+@final
+@dataclass(frozen=True)
+class ElasticNet(Potential):
+    """ψ(w) = λ‖w‖₁ + ‖w‖²/2, whose inverse map is the soft threshold. Mirror descent is then linearized Bregman.
+
+    A weight is exactly 0 while its dual lies within ±λ. `mirror` can't tell where in that range, so the
+    stored dual is the state. `value` and `mirror` return float64, as λ would swallow a small weight's digits.
+
+    Args:
+        l1: λ, at least 0.
+
+    >>> ElasticNet(1.0).inverse(torch.tensor([-3.0, 0.5]))
+    tensor([-2.,  0.])
+    """
+
+    l1: float
+    separable = True
+
+    def __post_init__(self) -> None:
+        require(0 <= self.l1 < math.inf, "l1", self.l1, "finite and at least 0")
+        object.__setattr__(self, "l1", float(self.l1))
+
+    def value(self, w: Tensor) -> Tensor:
+        return self.for_step(float).value(w.double())
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return self.for_step(float).mirror(w.double())
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return self.for_step(float).inverse(at_least_float32(z))
+
+    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
+        return self.for_step(float).curvature(z, rows)
+
+    def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
+        subgradient = torch.where(b == 0, z, self.l1 * b.sign())
+        return ((a - b).square() / 2 + (self.l1 * a.abs() - subgradient * a)).sum()
+
+    def for_step(self, constant: Callable[[float], Number]) -> Potential:
+        return _Threshold(constant(self.l1))
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "l1": self.l1}

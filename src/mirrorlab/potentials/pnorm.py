@@ -1,0 +1,110 @@
+"""The q-norm."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, final
+
+import torch
+from torch import Tensor
+
+from mirrorlab.errors import InputError
+from mirrorlab.potentials.base import Number, Potential, at_least_float32, exp_gap
+
+MIN_Q, MAX_Q = 1.01, 20.0
+
+
+def _signed_power(x: Tensor, exponent: Number) -> Tensor:
+    size = x.abs()
+    has_own_kernel = not isinstance(exponent, Tensor) and exponent in (0.5, 1.0, 2.0)
+    if has_own_kernel or x.dtype != torch.float32 or (x.requires_grad and torch.is_grad_enabled()):
+        return size.pow(exponent).copysign(x)
+    # Faster than pow in float32, and within a few roundings of it.
+    return size.log2_().mul_(exponent).exp2_().copysign_(x)
+
+
+class _Power(Potential):
+    """The q-norm's formulas, in the type of their argument."""
+
+    separable = True
+
+    def __init__(self, to_dual: Number, to_weights: Number) -> None:
+        self.to_dual, self.to_weights = to_dual, to_weights
+
+    def value(self, w: Tensor) -> Tensor:
+        q = self.to_dual + 1
+        return w.abs().pow(q).sum() / q
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return _signed_power(w, self.to_dual)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return _signed_power(z, self.to_weights)
+
+    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
+        return rows * (self.to_weights * z.abs().pow(self.to_weights - 1))
+
+
+@final
+@dataclass(frozen=True)
+class PNorm(Potential):
+    """ψ(w) = Σ |w|^q / q, whose mirror map is sgn(w) |w|^(q−1). It prefers the fit of least ℓq norm.
+
+    `value` and `divergence` return float64. So does `mirror` for q > 3, where float32 would underflow,
+    and for q < 1.1, where it would lose digits.
+
+    Args:
+        q: from 1.01 (nearly ℓ1) to 20 (nearly ℓ∞). At 2, mirror descent is SGD.
+
+    >>> PNorm(3).mirror(torch.tensor([-2.0, 0.5]))
+    tensor([-4.0000,  0.2500])
+
+    Azizan and Hassibi (arXiv 1806.00952) analyse it. Code that leaves out the 1/q has rates q times ours.
+    """
+
+    q: float
+    separable = True
+
+    def __post_init__(self) -> None:
+        if not MIN_Q <= self.q <= MAX_Q:
+            reason = "ψ is not strictly convex" if self.q <= 1 else "its powers leave floating point's range"
+            raise InputError(f"q must be from {MIN_Q} to {MAX_Q:g}, got {self.q}: {reason}")
+        object.__setattr__(self, "q", float(self.q))
+
+    def value(self, w: Tensor) -> Tensor:
+        return self.for_step(float).value(w.double())
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return self.for_step(float).mirror(w.to(torch.float64 if self.q > 3 else self.dual_dtype(w.dtype)))
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return self.for_step(float).inverse(at_least_float32(z))
+
+    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
+        return self.for_step(float).curvature(z, rows)
+
+    def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
+        q, near = self.q, (a - b).abs() < b.abs() / 2
+        log_ratio = (torch.where(near, a - b, 0) / torch.where(near, b, 1)).log1p()
+        close = b.abs().pow(q) * (exp_gap(q * log_ratio) / q - exp_gap(log_ratio))
+        return torch.where(near, close, (a.abs().pow(q) - b.abs().pow(q)) / q - z * (a - b)).sum()
+
+    @property
+    def euclidean(self) -> bool:
+        return self.q == 2
+
+    def dual_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        # Above 10, useful steps are themselves near float32's smallest number. Below 1.1, every z is
+        # near ±1, where float32 would round useful steps away.
+        return super().dual_dtype(dtype) if 1.1 <= self.q <= 10 else torch.float64
+
+    def scale_for(self, start: Tensor) -> Tensor:
+        """The s at which ψ'' = 1 for a weight of typical size, so that it moves as it would under SGD."""
+        stretch = math.e if self.euclidean else (self.q - 1) ** (1 / (self.q - 2))
+        return super().scale_for(start) * stretch
+
+    def for_step(self, constant: Callable[[float], Number]) -> Potential:
+        return _Power(constant(self.q - 1), constant(1 / (self.q - 1)))
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "q": self.q}

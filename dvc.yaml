@@ -8,12 +8,15 @@ stages:
     deps:
       - conf
       - src/mirrorlab/app/config.py
+      - src/mirrorlab/app/potential_config.py
+      - src/mirrorlab/app/study_config.py
       - src/mirrorlab/app/stages/configure.py
       - src/mirrorlab/deep/recipe.py
       - src/mirrorlab/linear/problems.py
-      - src/mirrorlab/studies/linear_sweep.py
+      - src/mirrorlab/studies
     outs:
       - results/config
+      - results/studies/chosen.json
 
   prepare:
     cmd: python -m src.stage prepare
@@ -47,6 +50,22 @@ stages:
       - src/mirrorlab/studies/linear_sweep.py
     outs:
       - results/linear/${item.potential}.json
+
+  study:
+    foreach: ${studies}
+    do:
+      cmd: python -m src.stage study ${key}
+      deps:
+        - results/config/study-${key}.json
+        - src/mirrorlab/app/stages/study.py
+        - src/mirrorlab/linear
+        - src/mirrorlab/optim.py
+        - src/mirrorlab/potentials
+        - src/mirrorlab/regularized.py
+        - src/mirrorlab/studies/${key}.py
+        - src/mirrorlab/update.py
+      outs:
+        - results/studies/${key}.json
 
   train:
     matrix:
@@ -92,6 +111,7 @@ stages:
       - results/distances.json
       - results/linear
       - results/networks
+      - results/studies
       - src/mirrorlab/app/stages/report.py
       - src/mirrorlab/report
     outs:
@@ -99,6 +119,7 @@ stages:
       - results/summary.json
       - results/metrics.json
       - results/figures
+      - results/tables
       - results/plots
 
 metrics:

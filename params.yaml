@@ -2,6 +2,8 @@
 # conf/study/ or to the hardware. docs/training.md and docs/linear.md explain every key.
 study: auto # paper with a CUDA GPU, else quick. Or name one: quick, paper, fast
 potentials: [l1, l2, l3, linf] # files in conf/potential/
+optimizers: [] # files in conf/optimizer/, whose networks are set beside those of l2
+studies: {} # files in conf/studies/. A value in the braces replaces the file's
 seed: 0
 repeats: null # the pipeline trains seed, seed + 1, ...
 

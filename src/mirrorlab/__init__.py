@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mirrorlab.optim import SMD
     from mirrorlab.potentials import ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
+    from mirrorlab.regularized import RMD
 
-__all__ = ["SMD", "ElasticNet", "Entropy", "Hypentropy", "PNorm", "Potential", "Quadratic"]
-_HOMES = {"SMD": "optim"}
+__all__ = ["RMD", "SMD", "ElasticNet", "Entropy", "Hypentropy", "PNorm", "Potential", "Quadratic"]
+_HOMES = {"RMD": "regularized", "SMD": "optim"}
 
 
 def __getattr__(name: str) -> Any:

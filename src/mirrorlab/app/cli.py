@@ -1,47 +1,47 @@
-"""The `mirrorlab` command."""
+"""The `mirrorlab` command. It imports a command's code only to run it, so that --help answers at once."""
 
 import argparse
 import sys
+from importlib import import_module
 from importlib.metadata import version
-from pathlib import Path
 
 from mirrorlab.app.exits import short_errors
-from mirrorlab.app.paths import Layout, new_folder
+
+# Each command is the function of its name in a module of app/, and reads its own arguments.
+_COMMANDS = {
+    "train": ("train", "train a network, or a sweep of them"),
+    "fit": ("fit", "fit a linear model to a CSV, TSV or Excel table"),
+    "predict": ("fit", "apply a fitted model to a new table"),
+    "study": ("study", "run one study and write its report"),
+    "reproduce": ("reproduce", "run every study and write the report"),
+    "report": ("report", "compare training runs, with means and intervals over seeds"),
+}
+_EXAMPLES = """examples:
+  mirrorlab train potential=linf
+  mirrorlab train data=folder data.root=photos model=resnet50
+  mirrorlab fit table=spectra.csv target=octane potential=l1 out=fit
+  mirrorlab report runs
+
+`mirrorlab COMMAND --help` lists a command's settings."""
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mirrorlab", description="Mirror descent and implicit regularization.")
+    parser = argparse.ArgumentParser(
+        prog="mirrorlab",
+        description="Mirror descent: the potential that you train with decides which perfect fit you get.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=version("mirrorlab"))
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("train", add_help=False, help="train ResNet-18, as in: mirrorlab train potential=linf")
-    whole = commands.add_parser("reproduce", help="run every study and write the report")
-    whole.add_argument("overrides", nargs="*", metavar="key=value", help="such as study=paper data.root=/data")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, (_, purpose) in _COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
 
-    if sys.argv[1:2] == ["train"]:
-        from mirrorlab.app import train
-
+    module = import_module(f"mirrorlab.app.{_COMMANDS[command][0]}")
+    if command == "train":
         del sys.argv[1]  # Hydra reads the rest
-        train.main()
+        module.main()
     else:
-        overrides = parser.parse_args().overrides
         with short_errors():
-            reproduce(overrides)
-
-
-def reproduce(overrides: list[str]) -> None:
-    """The stages of dvc.yaml, in one process and without DVC."""
-    from mirrorlab.app.stages import configure, distances, generate, linear, prepare, report, train
-
-    configs = configure.resolve(overrides, "mirrorlab reproduce study={}")
-    study = configs["study"]
-    images = prepare.load_images(study["images"], configs["prepare"]["root"])  # bad data must leave nothing behind
-    taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
-    layout = Layout(new_folder(Path("runs"), f"{study['study']}-all") if taken else Path())
-    configure.write(layout, configs)
-    images.save(layout.images)
-    generate.run(layout)
-    for stage in (linear, train):
-        for potential in study["potentials"]:
-            stage.run(layout, potential)
-    distances.run(layout)
-    report.run(layout)
+            getattr(module, command)(sys.argv[2:])

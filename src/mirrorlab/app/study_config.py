@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -29,18 +28,15 @@ def with_study_files(chosen: Record) -> Record:
     return {name: OmegaConf.to_container(values) for name, values in files.items()}
 
 
-def study_module(name: str) -> ModuleType:
-    return import_module(f"mirrorlab.studies.{name}")
-
-
 def study_job(name: str, values: Record, seed: int) -> Record:
     """All that decides a study's result, checked and as plain data."""
     own = dict(values)
     potentials, repeats = own.pop("potentials", []), own.pop("repeats", 1)
     require(type(repeats) is int and 1 <= repeats <= 1000, f"studies.{name}.repeats", repeats, "from 1 to 1000")
     require(isinstance(potentials, list), f"studies.{name}.potentials", potentials, "a list such as [l1,l2]")
+    schema = OmegaConf.structured(import_module(f"mirrorlab.studies.{name}").Settings)
     try:
-        settings: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(study_module(name).Settings), own))
+        settings: Any = OmegaConf.to_object(OmegaConf.merge(schema, own))
     except OmegaConfBaseException as error:
         raise InputError(f"studies.{name}.{error.full_key}: {str(error).splitlines()[0]}") from error
     return {

@@ -18,7 +18,7 @@ _LOSS = "‖Xw − y‖²"
 
 def linear_plates(results: Results) -> list[Plate]:
     makers = (_curves_by_potential, _weights_by_potential, _curves_by_ratio, _weights_by_ratio)
-    return [make(results) for make in makers] if results.linear else []
+    return [make(results) for make in makers]
 
 
 def _curve(panel: Axes, cell: Record, label: str, color: Any) -> None:

@@ -13,15 +13,11 @@ from mirrorlab.report.summary import mean_pruning
 _KINDS = {"convolution": "convolutions", "batchnorm": "BatchNorm"}
 
 
-def network_plates(results: Results) -> list[Plate]:
-    return [_curves(results), weights_plate(results), _pruning(results)]
-
-
 def _heading(results: Results) -> str:
     return f"ResNet-18 on {results.study['images']}, study={results.study['study']}"
 
 
-def _curves(results: Results) -> Plate:
+def curves_plate(results: Results) -> Plate:
     figure, [panels] = grid(1, 3, 3.4)
     figure.suptitle(_heading(results), fontsize=11)
     axes = {
@@ -100,10 +96,9 @@ def weights_plate(results: Results) -> Plate:
     return Plate("network_weights", figure, caption)
 
 
-def _pruning(results: Results) -> Plate:
+def pruning_plate(results: Results) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.4)
     figure.suptitle(_heading(results), fontsize=11)
-    kept = []
     for name in results.names:
         if rows := mean_pruning(results.finite_runs(name)):
             percents, accuracies = [row["percent"] for row in rows], [row["accuracy"] for row in rows]
@@ -114,16 +109,13 @@ def _pruning(results: Results) -> Plate:
                 color=colour(name),
                 label=results.network_label(name),
             )
-            lost = [index for index, accuracy in enumerate(accuracies) if accuracy < accuracies[0] - 1]
-            kept.append(f"{name} {percents[lost[0] - 1] if lost else percents[-1]:g}%")
     panel.set(xlabel="convolution weights set to zero (%)", ylabel=f"{results.held_out} accuracy (%)")
-    if kept:
+    if panel.lines:
         panel.legend(frameon=False)
     else:
         mark_empty(panel)
     caption = (
         f"Accuracy on {results.study['images']} after the smallest convolution weights of the whole network are set to "
-        "zero, with no retraining (mean over seeds). A curve that stays flat for longer has a sparser solution. Most "
-        f"pruning tried that costs at most one point: {', '.join(kept) or 'none to show'}."
+        "zero, with no retraining (mean over seeds). A curve that stays flat for longer has a sparser solution."
     )
     return Plate("network_pruning", figure, caption)

@@ -7,8 +7,8 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import Record, read_json, write_json, write_text
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.report import tables
+from mirrorlab.report.export import save_figure, write_csv
 from mirrorlab.report.network_figures import weights_plate
-from mirrorlab.report.outputs import save_figure, write_csv
 from mirrorlab.report.results import Results
 from mirrorlab.report.summary import summarize
 
@@ -23,7 +23,8 @@ def read_published(folder: Path, study: Record) -> Results | None:
 
 
 def write_published(studies: list[Results], folder: Path, readme: Path) -> None:
-    write_csv(folder / "cifar10.csv", COLUMNS, [_row(run) for results in studies for run in results.networks])
+    rows = [_row(run) for results in studies for run in results.networks]
+    write_csv(folder / "cifar10.csv", COLUMNS, [[row.get(key) for key in COLUMNS] for row in rows])
     parts = []
     for results in studies:
         name, summary = results.study["study"], summarize(results)
@@ -34,7 +35,8 @@ def write_published(studies: list[Results], folder: Path, readme: Path) -> None:
             parts.append(tables.differences_table(summary).markdown())
             parts.append(f"Is the solution the nearest interpolator? {summary['nearest']['verdict']}")
     plate = weights_plate(studies[0])
-    figure = save_figure(plate, folder / "weights.png")
+    figure = folder / "weights.png"
+    save_figure(plate.figure, figure)
     parts += [f"![The networks' weights]({figure.relative_to(readme.parent).as_posix()})", plate.caption]
 
     text, found = _SECTION.subn(lambda _: "\n\n".join(parts) + "\n", readme.read_text(encoding="utf-8"))

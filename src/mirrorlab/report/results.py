@@ -16,6 +16,8 @@ class Results:
     networks: list[Record]
     distances: list[Record]
     linear: dict[str, Record] = field(default_factory=dict)
+    studies: dict[str, Record] = field(default_factory=dict)
+    rivals: dict[str, list[Record]] = field(default_factory=dict)  # networks by another optimizer
 
     @property
     def names(self) -> list[str]:
@@ -80,6 +82,12 @@ class Results:
             f"{self.network_label(name)}, seed {run['seed']}, {run['status']}: {run['reason']}."
             for name in self.names
             for run in self.runs(name)
+            if run["status"] != FITTED
+        ]
+        networks += [
+            f"{name.capitalize()}, seed {run['seed']}, {run['status']}: {run['reason']}."
+            for name, runs in self.rivals.items()
+            for run in runs
             if run["status"] != FITTED
         ]
         cells = [

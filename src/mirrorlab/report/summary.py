@@ -5,8 +5,10 @@ import statistics
 from mirrorlab.files import Record
 from mirrorlab.intervals import interval
 from mirrorlab.outcome import FITTED
+from mirrorlab.report.claims import all_claims
 from mirrorlab.report.generalization import compare
 from mirrorlab.report.nearest import tabulate
+from mirrorlab.report.optimizers import compare_optimizers
 from mirrorlab.report.results import Results
 
 
@@ -21,6 +23,12 @@ def summarize(results: Results) -> Record:
         "networks": {name: _networks(results, name) for name in results.names},
         "generalization": compare(results),
         "nearest": tabulate(results),
+        "optimizers": compare_optimizers(results),
+        "claims": all_claims(results.studies),
+        "studies": {
+            name: [{key: run[key] for key in ("name", "status", "params", "metrics")} for run in result["runs"]]
+            for name, result in results.studies.items()
+        },
         "linear": {
             name: [{key: c[key] for key in ("samples", "ratio", "lr", "status")} | c["metrics"] for c in sweep["cells"]]
             for name, sweep in results.linear.items()
@@ -65,5 +73,6 @@ def headline(summary: Record) -> Record:
         "data": summary["data"],
         "potential": "scaled" if summary["scaled"] else "plain",
         "fitted": f"{fitted} of {total}",
+        "claims_hold": f"{sum(claim['holds'] for claim in summary['claims'])} of {len(summary['claims'])}",
         key: {name: round(n["mean"][key], 2) if n["mean"] else n["outcome"] for name, n in networks.items()},
     }

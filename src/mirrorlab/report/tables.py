@@ -9,11 +9,11 @@ from mirrorlab.report.results import Results
 _NONE = "–"
 
 
-def _number(value: float | None, spec: str = ".2f") -> str:
+def number(value: float | None, spec: str = ".2f") -> str:
     return _NONE if value is None else format(value, spec)
 
 
-def _range(bounds: list[float] | None, spec: str = ".2f") -> str:
+def span(bounds: list[float] | None, spec: str = ".2f") -> str:
     return _NONE if bounds is None else f"{bounds[0]:{spec}} to {bounds[1]:{spec}}"
 
 
@@ -25,11 +25,11 @@ def accuracy_table(results: Results, summary: Record) -> Table:
     rows = []
     for name, entry in summary["networks"].items():
         mean = entry["mean"].get
-        accuracies = [_number(mean(f"{key}_accuracy")) for key in ("running_train", "clean_train", held)]
+        accuracies = [number(mean(f"{key}_accuracy")) for key in ("running_train", "clean_train", held)]
         bounds = entry["interval"] and [max(entry["interval"][0], 0), min(entry["interval"][1], 100)]
-        row = [results.network_label(name), entry["outcome"], _number(mean("epochs"), ".1f"), *accuracies]
-        row += [_range(bounds), _number(mean("seconds"), ".1f")]
-        rows.append(row + [_number(entry["published"])] * published)
+        row = [results.network_label(name), entry["outcome"], number(mean("epochs"), ".1f"), *accuracies]
+        row += [span(bounds), number(mean("seconds"), ".1f")]
+        rows.append(row + [number(entry["published"])] * published)
     return Table("accuracy", header + ["Published (%)"] * published, rows)
 
 
@@ -39,9 +39,9 @@ def differences_table(summary: Record) -> Table:
         [
             f"{CLAIMED_BEST} − {row['against']}",
             str(row["pairs"]),
-            _number(row["mean"], "+.2f"),
-            _range(row["interval"], "+.2f"),
-            _number(row["detectable"]),
+            number(row["mean"], "+.2f"),
+            span(row["interval"], "+.2f"),
+            number(row["detectable"]),
             row["finding"],
         ]
         for row in summary["generalization"]["differences"]
@@ -49,21 +49,19 @@ def differences_table(summary: Record) -> Table:
     return Table("differences", header, rows)
 
 
-def distance_table(rows: list[Record], column: str) -> Table:
+def distance_table(name: str, rows: list[Record], column: str) -> Table:
     """`column` has a {} for the potential or start that a column's run used. A star marks the row's own run."""
     findings = {True: "yes", False: "no", None: "not tested"}
     body = [
         [
             row["under"],
             str(row["start"]),
-            *("* " * (key == row["own"]) + _number(value, ".3e") for key, value in row["distances"].items()),
+            *("* " * (key == row["own"]) + number(value, ".3e") for key, value in row["distances"].items()),
             findings[row["holds"]],
         ]
         for row in rows
     ]
-    return Table(
-        "distances", ["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body
-    )
+    return Table(name, ["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body)
 
 
 def linear_table(results: Results) -> Table:

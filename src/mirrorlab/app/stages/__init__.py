@@ -12,8 +12,8 @@ def main() -> None:
     stages = parser.add_subparsers(dest="stage", required=True)
     for name in ("configure", "generate", "prepare", "distances", "report"):
         stages.add_parser(name)
-    for name in ("linear", "train"):
-        stages.add_parser(name).add_argument("potential")
-    arguments = vars(parser.parse_args())
+    for name in ("linear", "study", "train", "rival"):
+        stages.add_parser(name).add_argument("name")
+    stage, *name = vars(parser.parse_args()).values()
     with short_errors():
-        import_module(f"{__name__}.{arguments.pop('stage')}").run(Layout(), **arguments)
+        import_module(f"{__name__}.{stage}").run(Layout(), *name)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from mirrorlab.app.config import Settings, announcement, compose
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.study_config import study_job
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record, write_json
 from mirrorlab.studies.linear_sweep import Schedule
@@ -22,7 +23,8 @@ def run(layout: Layout) -> None:
 
 def write(layout: Layout, configs: dict[str, Record]) -> None:
     for name, config in configs.items():
-        write_json(layout.config(name), config)
+        # DVC needs the folder of the other studies to exist, even when none is chosen.
+        write_json(layout.results / "studies" / "chosen.json" if name == "others" else layout.config(name), config)
 
 
 def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
@@ -37,7 +39,12 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
         "pacing": base.pacing(),
         "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
         "prepare": {"images": base.study.images, "root": base.data.root},
+        "others": {"studies": list(base.studies), "optimizers": base.optimizers},
     }
+    for name, values in base.studies.items():
+        configs[f"study-{name}"] = study_job(name, values, base.seed)
+    for name in base.optimizers:
+        configs[f"rival-{name}"] = compose([*overrides, f"optimizer={name}"]).network_job(base.seeds)
     for name, settings in each.items():
         require(settings.potential.name == name, f"the name in {name}.yaml", settings.potential.name, repr(name))
         configs[f"linear-{name}"] = _linear_job(settings)

@@ -10,17 +10,24 @@ from mirrorlab.report.results import Results
 def run(layout: Layout) -> None:
     study = read_json(layout.config("study"))
     names, seeds = study["potentials"], study["seeds"]
+    folder = layout.results / "studies"
+    others = read_json(folder / "chosen.json")
     results = Results(
         study,
         linear={name: read_json(layout.linear(name)) for name in names},
         networks=[read_json(layout.network(name, seed) / "result.json") for name in names for seed in seeds],
         distances=read_json(layout.distances)["rows"],
+        studies={name: read_json(folder / f"{name}.json") for name in others["studies"]},
+        rivals={
+            name: [read_json(folder / "optimizers" / name / f"seed{seed}" / "result.json") for seed in seeds]
+            for name in others["optimizers"]
+        },
     )
-    figures = write_outputs(results, layout.results)
+    write_outputs(results, layout.results)
 
     tags = {"study": study["study"], "data": study["images"], "data_hash": results.networks[0]["data_hash"]}
     with Tracker(f"{study['study']}-{study['images']}").run("report", {"study": study["study"]}, tags) as tracked:
-        for figure in figures:
+        for figure in sorted(layout.results.glob("figures/*.png")):
             tracked.attach(figure, "figures")
         for name in ("report.html", "summary.json"):
             tracked.attach(layout.results / name)

@@ -1,0 +1,45 @@
+"""The studies' own sections, and the one table of every claim that they checked."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+
+from mirrorlab.files import Record
+from mirrorlab.report.parts import Section, Table
+
+
+def study_section(name: str, result: Record) -> Section:
+    """What report/sections/NAME.py makes of the result. A study with no such file gets a table of its runs."""
+    module = f"mirrorlab.report.sections.{name}"
+    if find_spec(module):
+        return import_module(module).section(result)
+    keys = list(dict.fromkeys(key for run in result["runs"] for key in run["metrics"]))
+    rows = [
+        [run["name"], run["status"], *(f"{run['metrics'][key]:.4g}" if key in run["metrics"] else "–" for key in keys)]
+        for run in result["runs"]
+    ]
+    return Section(name, "", [Table(name, ["Run", "Outcome", *keys], rows)])
+
+
+def all_claims(studies: Mapping[str, Record]) -> list[Record]:
+    return [{"study": name, **claim} for name, result in studies.items() for claim in result["claims"]]
+
+
+def claims_sections(studies: Mapping[str, Record]) -> list[Section]:
+    """One section, or none if nothing was claimed."""
+    claims = all_claims(studies)
+    rows = [
+        [
+            claim["claim"],
+            claim["study"],
+            "not measured" if claim["measured"] is None else f"{claim['measured']:.3g}",
+            f"{'≥' if claim['at_least'] else '≤'} {claim['tolerance']:.3g}",
+            "holds" if claim["holds"] else "FAILS",
+        ]
+        for claim in claims
+    ]
+    failed = [claim["claim"].rstrip(".") for claim in claims if not claim["holds"]]
+    finding = f"{len(claims) - len(failed)} of {len(claims)} claims hold, each measured on these runs."
+    finding += f" These fail: {'; '.join(failed)}." if failed else ""
+    table = Table("claims", ["Claim", "Study", "Measured", "Tolerance", "Verdict"], rows)
+    return [Section("Checked claims", finding, [table])] if claims else []

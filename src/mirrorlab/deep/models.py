@@ -1,0 +1,178 @@
+"""The network that `model=` names: our ResNet-18, a torchvision classifier, or the user's own class."""
+
+import difflib
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mirrorlab.deep.resnet import published_start, resnet18
+from mirrorlab.errors import InputError, require
+
+DEFAULT_MODEL = "resnet18"
+_TORCHVISION = "torchvision."
+# What a user's class is told, if it has a parameter with one of these names.
+_CLASSES = ("num_classes", "classes", "n_classes")
+_CHANNELS = ("in_channels", "channels", "in_chans", "num_channels")
+_SIZE = ("image_size", "size", "img_size")
+
+
+def is_builtin(name: str) -> bool:
+    """Whether `build_model` only looks `name` up. Any other name is imported, which runs its module."""
+    return name.removeprefix(_TORCHVISION).isidentifier()
+
+
+def build_model(
+    name: str, *, seed: int, channels: int, classes: int, size: int, width: int = 64, start: str = "default"
+) -> nn.Module:
+    """A network from (count, channels, size, size) to (count, classes), whose weights depend on these arguments alone.
+
+    `width` is for our ResNet-18 only.
+    """
+    if name == DEFAULT_MODEL:
+        return resnet18(seed, channels, width, start, classes)
+    with _current_folder_importable(), torch.random.fork_rng(devices=[]):
+        make = _torchvision(name, classes, size) if is_builtin(name) else _users(name, channels, classes, size)
+        torch.default_generator.manual_seed(seed)  # after the import, which may draw numbers itself
+        advice = f". Try data.size={299 if 'inception' in name else 224}" if is_builtin(name) else ""
+        with _blamed(f"model {name} can't be built for {size}×{size} images", advice):
+            model = make()
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model {name} gives a {type(model).__name__}, which is not a torch.nn.Module")
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError(f"model {name} has no weights to train")
+        # Hooks, because a wrapper would rename the weights, which must load into the plain class.
+        model.register_forward_hook(_logits)
+        with _blamed(f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice):
+            shapes = _fit_input(model, channels, size)
+        if wrong := [shape for shape in shapes if shape != (2, classes)]:
+            raise InputError(
+                f"model {name} must give logits of shape {(2, classes)} for 2 images of {classes} classes, and gives "
+                f"{wrong[0]}. A parameter named num_classes is told their number"
+            )
+        if start == "published":
+            model.apply(published_start)
+    return model.train()
+
+
+def source_digest(name: str) -> str:
+    """A hash of the file that defines a user's model, which tells an edited one apart. Empty if it is built in."""
+    if is_builtin(name):
+        return ""
+    with _current_folder_importable():
+        module, maker = _import(name)
+    file = getattr(inspect.getmodule(maker) or module, "__file__", None)
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] if file else ""
+
+
+def _torchvision(name: str, classes: int, size: int) -> Callable[[], object]:
+    from torchvision import models
+
+    short, known = name.removeprefix(_TORCHVISION), models.list_models(models)
+    if short not in known:
+        near = " or ".join(difflib.get_close_matches(short.lower(), known, 2)) or "resnet50"
+        raise InputError(f"unknown model {name!r}: give a torchvision classifier, such as {near}, or module.Class")
+    options: dict[str, object] = {}
+    if short in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": True}
+    elif short.startswith("vit_"):
+        options = {"image_size": size}
+    elif short.startswith("maxvit_"):
+        options = {"input_size": (size, size)}
+    return partial(models.get_model, short, weights=None, num_classes=classes, **options)
+
+
+def _users(name: str, channels: int, classes: int, size: int) -> Callable[[], object]:
+    _, maker = _import(name)
+    offered = dict.fromkeys(_CLASSES, classes) | dict.fromkeys(_CHANNELS, channels) | dict.fromkeys(_SIZE, size)
+    with _blamed(f"model {name} can't be called"):
+        parameters = inspect.signature(maker).parameters
+    return partial(maker, **{key: value for key, value in offered.items() if key in parameters})
+
+
+def _import(name: str) -> tuple[ModuleType, Any]:
+    dotted = all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py")
+    require(dotted, "model", name, "a torchvision classifier or module.Class, such as nets.Small for nets.py")
+    module_name, _, attribute = name.rpartition(".")
+    with _blamed(f"can't import model {name} from {Path.cwd()}"):
+        module = importlib.import_module(module_name)
+        return module, getattr(module, attribute)
+
+
+@contextmanager
+def _current_folder_importable() -> Iterator[None]:
+    """An installed command does not have the current folder on its path, as `python -m` does."""
+    folder = str(Path.cwd())
+    sys.path.insert(0, folder)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+@contextmanager
+def _blamed(failure: str, advice: str = "") -> Iterator[None]:
+    """Shorten whatever a model's code raises to one line, with the place in the user's own files."""
+    try:
+        yield
+    except Exception as error:
+        frames = [
+            f" ({Path(frame.filename).name}, line {frame.lineno})"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).is_relative_to(Path.cwd())
+            and "site-packages" not in frame.filename
+            and frame.filename != __file__
+        ]
+        reason = (str(error).splitlines() or [""])[0].rstrip(".")
+        raise InputError(f"{failure}: {type(error).__name__}: {reason}{''.join(frames[-1:])}{advice}") from error
+
+
+def _fit_input(model: nn.Module, channels: int, size: int) -> list[object]:
+    """Repeat grey over three channels if the model needs colour, and return what `_try` finds."""
+    try:
+        return _try(model, channels, size)
+    except (RuntimeError, AssertionError, ValueError) as as_grey:
+        if channels != 1:
+            raise
+        model.register_forward_pre_hook(_as_colour)
+        try:
+            return _try(model, channels, size)
+        except RuntimeError as as_colour:
+            # Report the attempt that got past the number of channels.
+            raise (as_grey if "channels" in str(as_colour) else as_colour) from None
+
+
+@torch.no_grad()
+def _try(model: nn.Module, channels: int, size: int) -> list[object]:
+    """The shape of the output for two images in evaluation and in training, which leaves the buffers as they were."""
+    images = torch.linspace(-1, 1, 2 * channels * size * size).reshape(2, channels, size, size)
+    outputs = [model.eval()(images)]  # this also makes the weights of lazy layers
+    before = [buffer.clone() for buffer in model.buffers()]
+    outputs.append(model.train()(images))
+    for buffer, value in zip(model.buffers(), before, strict=False):
+        buffer.copy_(value)
+    return [tuple(each.shape) if isinstance(each, Tensor) else f"a {type(each).__name__}" for each in outputs]
+
+
+def _as_colour(_: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (inputs[0].expand(-1, 3, -1, -1),)
+
+
+def _logits(_: nn.Module, __: object, output: Any) -> Any:
+    """The main head, out of an output that holds more."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    return getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)

@@ -58,3 +58,22 @@ def test_validation_comes_from_the_training_set(digits):
     split = digits.with_validation(100)
     assert split.held_out == "validation"
     assert np.array_equal(np.concatenate([split.train_images, split.held_images]), digits.train_images)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("settings", [{}, {"flip": True}, {"crop_padding": 2, "flip": True, "cutout": 3}])
+def test_batches_sent_from_the_host_equal_those_made_on_the_device(device, settings):
+    images, recipe = numbered(50), Recipe(1, 1, 8, **settings)
+    resident, streamed = (Batches(images, recipe, 1, device, resident) for resident in (True, False))
+    assert np.shares_memory(streamed.train_set[0].numpy(), images.train_images)
+    for ours, theirs in zip(streamed.epoch(2), resident.epoch(2), strict=True):
+        assert all(map(torch.equal, ours, theirs))
+
+
+@pytest.mark.parametrize(("free", "resident"), [(10**6, True), (10**4, False)])
+def test_a_set_goes_to_the_gpu_only_if_there_is_room(monkeypatch, free, resident):
+    images = numbered(50)  # 5,400 bytes
+    batches = Batches(images, Recipe(1, 1), 0, "cpu")
+    batches.device = torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 10**9))
+    assert batches._has_room(images) == resident

@@ -7,25 +7,42 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from mirrorlab.errors import require
+from mirrorlab.errors import InputError, require
 from mirrorlab.files import digest, read_arrays, write_arrays
 
 _ARRAYS = ("train_images", "train_labels", "held_images", "held_labels", "mean", "deviation")
 _DIGITS_TEST_SIZE = 360
+_PIXELS_AT_ONCE = 1 << 20
+DIGITS = tuple("0123456789")
+CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+Images = NDArray[np.uint8]
+Labels = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Images as (count, height, width, channel). `held_out` says whether the rest is test or validation."""
+    """Square images as (count, height, width, channel). `held_out` says whether the rest is test or validation."""
 
     name: str
-    train_images: NDArray[np.uint8]
-    train_labels: NDArray[np.int64]
-    held_images: NDArray[np.uint8]
-    held_labels: NDArray[np.int64]
+    train_images: Images
+    train_labels: Labels
+    held_images: Images
+    held_labels: Labels
     mean: NDArray[np.float64]  # of each channel, in pixel units
     deviation: NDArray[np.float64]
     held_out: str = "test"
+    classes: tuple[str, ...] = ()  # the name of each label; their numbers if none are given
+
+    def __post_init__(self) -> None:
+        if not self.classes:
+            count = max(self.train_labels.max(), self.held_labels.max()) + 1
+            names = CIFAR10_CLASSES if self.name == "CIFAR-10" else tuple(map(str, range(count)))
+            object.__setattr__(self, "classes", names)
+
+    @property
+    def side(self) -> int:
+        return self.train_images.shape[1]
 
     @property
     def channels(self) -> int:
@@ -57,7 +74,26 @@ class ImageSet:
     def load(cls, path: Path) -> "ImageSet":
         stored = read_arrays(path)
         arrays = {name: stored[name] for name in _ARRAYS}
-        return cls(name=str(stored["name"]), held_out=str(stored["held_out"]), **arrays)
+        classes = tuple(map(str, stored.get("classes", ())))
+        return cls(name=str(stored["name"]), held_out=str(stored["held_out"]), classes=classes, **arrays)
+
+
+def existing_root(root: str) -> Path:
+    path = Path(root).expanduser()
+    if not path.exists():
+        raise InputError(f"data.root does not exist: {path}")
+    return path
+
+
+def channel_statistics(images: Images) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each channel's mean and deviation, from counts of its values, which needs no copy in floating point."""
+    pixels, levels = images.reshape(-1, images.shape[-1]), np.arange(256)
+    counts = np.zeros((pixels.shape[1], 256), np.int64)
+    for start in range(0, len(pixels), _PIXELS_AT_ONCE):
+        counts += [np.bincount(channel, minlength=256) for channel in pixels[start : start + _PIXELS_AT_ONCE].T]
+    mean = counts @ levels / len(pixels)
+    variance = (counts * (levels - mean[:, None]) ** 2).sum(axis=1) / len(pixels)
+    return mean, np.sqrt(variance).clip(min=1)  # a constant channel must not be divided by zero
 
 
 def load_digits() -> ImageSet:
@@ -70,4 +106,4 @@ def load_digits() -> ImageSet:
     images, labels = digits.images[order, ..., None].astype(np.uint8), digits.target[order].astype(np.int64)
     train, test = slice(_DIGITS_TEST_SIZE, None), slice(_DIGITS_TEST_SIZE)
     mean, deviation = images[train].mean(axis=(0, 1, 2)), images[train].std(axis=(0, 1, 2))
-    return ImageSet("digits", images[train], labels[train], images[test], labels[test], mean, deviation)
+    return ImageSet("digits", images[train], labels[train], images[test], labels[test], mean, deviation, "test", DIGITS)

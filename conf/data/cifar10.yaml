@@ -1,0 +1,2 @@
+# CIFAR-10, 32×32. Read from data.root, or downloaded once.
+name: cifar10

@@ -1,0 +1,159 @@
+"""A user's class folders as an image set: split, decoded in parallel, and held in memory."""
+
+import hashlib
+import logging
+import os
+import statistics
+import unicodedata
+import warnings
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from mirrorlab.deep.folder_layout import Classes, list_pictures
+from mirrorlab.deep.images import Images, ImageSet, channel_statistics, existing_root
+from mirrorlab.deep.memory import require_room
+from mirrorlab.deep.pictures import Span, decode, header
+from mirrorlab.errors import InputError
+
+if TYPE_CHECKING:
+    from mirrorlab.deep.datasets import DataSettings
+
+LARGEST_DEFAULT_SIDE = 64
+_SAMPLE = 64  # headers that are read to choose the side
+_MOST_NAMED = 20
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
+
+Decoded = tuple[Images, Span | None] | str  # or why it can't be read
+log = logging.getLogger(__name__)
+
+
+def load_folder(settings: "DataSettings") -> ImageSet:
+    root = existing_root(str(settings.root))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and pictures that are merely large
+        listing = list_pictures(root, settings.held_out)
+        train = {name: _shuffled(paths) for name, paths in listing.train.items()}
+        train, held = (train, listing.held) if listing.held else _split(train, settings.held_share)
+        classes = tuple(train)
+        first, rest = _interleaved(train, classes), _interleaved(held, classes)
+        paths, labels = zip(*first, *rest, strict=True)
+        images, kept = _read(list(paths), settings)
+
+    count, labels_kept = int(np.searchsorted(kept, len(first))), np.array(labels, np.int64)[kept]
+    if lost := set(range(len(classes))) - set(labels_kept[:count].tolist()):
+        raise InputError(f"no training picture of class {classes[min(lost)]} in {root} can be read")
+    if count == len(kept):
+        raise InputError(f"{root} has too few pictures to hold any out: a class needs two or more")
+    parts = images[:count], labels_kept[:count], images[count:], labels_kept[count:]
+    return ImageSet(settings.title, *parts, *channel_statistics(parts[0]), listing.held_out, classes)
+
+
+def _shuffled(paths: list[str]) -> list[str]:
+    """In the order of a hash of their names: the same on every machine, and little changed by new pictures."""
+
+    def key(path: str) -> bytes:
+        return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", path.rpartition(os.sep)[2]))).digest()
+
+    return sorted(paths, key=key)
+
+
+def _split(classes: Classes, share: float) -> tuple[Classes, Classes]:
+    """Hold out a share of each class, with at least one picture on each side if it has two."""
+    train, held = {}, {}
+    for name, paths in classes.items():
+        count = min(max(1, round(share * len(paths))), len(paths) - 1)
+        held[name], train[name] = paths[:count], paths[count:]
+    return train, held
+
+
+def _interleaved(files: Classes, classes: tuple[str, ...]) -> list[tuple[str, int]]:
+    """Paths and labels with each class spread evenly, so that the tail that `train.validation` takes is stratified."""
+    spread = [
+        (rank / len(files[name]), label, path)
+        for label, name in enumerate(classes)
+        for rank, path in enumerate(files.get(name, ()))
+    ]
+    return [(path, label) for _, label, path in sorted(spread)]
+
+
+def _read(paths: list[str], settings: "DataSettings") -> tuple[Images, list[int]]:
+    """The pictures that can be read, and their places in `paths`."""
+    sample = [found for path in paths[:_SAMPLE] if (found := header(path))] or [(LARGEST_DEFAULT_SIDE, 3)]
+    side = settings.size or min(LARGEST_DEFAULT_SIDE, max(4, statistics.median_high(side for side, _ in sample)))
+    images = _allocate(len(paths), side, max(channels for _, channels in sample))
+    kept, spans, unreadable = list[int](), dict[int, Span](), list[str]()
+    progress = tqdm(desc=settings.title, total=len(paths), unit="image", leave=False, delay=2, mininterval=1)
+    with progress, closing(_decoded(paths, side, settings.crop)) as results:
+        for place, result in enumerate(results):
+            progress.update()
+            if isinstance(result, str):
+                unreadable.append(f"\n  {paths[place]}: {result}")
+                if len(unreadable) == _MOST_NAMED and not settings.skip_unreadable:
+                    break
+                continue
+            pixels, span = result
+            if pixels.shape[-1] > images.shape[-1]:  # colour, after nothing but grey
+                grey, images = images, _allocate(len(paths), side, 3)
+                images[: len(kept)] = grey[: len(kept)]
+                del grey
+            if span:
+                spans[len(kept)] = span
+            images[len(kept)] = pixels
+            kept.append(place)
+    if unreadable and not settings.skip_unreadable:
+        more = ", and perhaps more" * (len(unreadable) == _MOST_NAMED)
+        raise InputError(
+            f"can't read these pictures{more}:{''.join(sorted(unreadable))}\n"
+            "Repair or remove them, or leave them out with data.skip_unreadable=true"
+        )
+    if unreadable:
+        log.warning("Not using pictures that can't be read:%s", "".join(sorted(unreadable)))
+    _share_one_scale(images, spans)
+    return images[: len(kept)], kept
+
+
+def _allocate(count: int, side: int, channels: int) -> Images:
+    require_room(count, side, channels)
+    return np.empty((count, side, side, channels), np.uint8)
+
+
+def _decoded(paths: list[str], side: int, crop: bool) -> Generator[Decoded, None, None]:
+    """Pillow decodes and resizes without the GIL, so threads are enough."""
+    pool = ThreadPoolExecutor(os.cpu_count())
+    pieces = (paths[start : start + 16] for start in range(0, len(paths), 16))
+    try:
+        for results in pool.map(partial(_decode_each, side=side, crop=crop), pieces):
+            yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _decode_each(paths: list[str], side: int, crop: bool) -> list[Decoded]:
+    results: list[Decoded] = []
+    for path in paths:
+        try:
+            results.append(decode(path, side, crop))
+        except Exception as error:  # a damaged file can raise anything
+            results.append(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+    return results
+
+
+def _share_one_scale(images: Images, spans: dict[int, Span]) -> None:
+    """Put pictures of more than 8 bits on one scale, so that a brighter one stays brighter.
+
+    Cameras store 10 to 14 bits in 16, so integers are scaled by the least depth that holds them all.
+    """
+    for integers in (True, False):
+        if alike := {place: span for place, span in spans.items() if span.integers == integers}:
+            low, high = min(0, *(s.low for s in alike.values())), max(s.high for s in alike.values())
+            if integers:
+                high = next((2**bits - 1 for bits in _BIT_DEPTHS if high < 2**bits), high)
+            for place, span in alike.items():
+                values = np.linspace(span.low, span.high, 256)
+                images[place] = np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)[images[place]]

@@ -190,6 +190,6 @@ def _names(source: str, header: Row, rows: list[int], cells: Cells) -> list[str]
             row = int(filled[:, column].argmax())
             raise InputError(
                 f"{source}, row {rows[row]}: {_short(cells[row, column])!r} stands in column {column + 1}, which has "
-                f"no name in the header (row {header.number}). Name or delete that column, or look for a stray separator"
+                f"no name in the header (row {header.number}). Name or delete it, or look for a stray separator"
             )
     return names

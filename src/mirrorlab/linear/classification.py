@@ -1,0 +1,153 @@
+"""Mirror descent on a linear classifier, with normalized steps."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mirrorlab.errors import require
+from mirrorlab.linear.arrays import Array, Maps, Vector, norm, numerics, same_kind
+from mirrorlab.linear.implicit_step import ImplicitStep, Point
+from mirrorlab.linear.line_search import search
+from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
+from mirrorlab.linear.path import Step, Steps, Witness
+from mirrorlab.linear.rowspace import row_space
+from mirrorlab.linear.soft_margin import SoftMargin
+from mirrorlab.linear.solver import check_steps
+from mirrorlab.linear.system import CONVERGED
+from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
+from mirrorlab.potentials import Entropy, Potential
+
+# The loss is at its minimum once the whitened gradient is this small beside the samples' separate pulls.
+_FLAT = 1e-7
+# A step aims to change the scores by this share: little if the path is watched, and else as much as is safe.
+_WATCHED_STRIDE, _STRIDE = 0.15, 0.5
+
+
+def classify(
+    X: Array,
+    y: Array,
+    psi: Potential,
+    *,
+    loss: str = "logistic",
+    intercept: bool = False,
+    lr: float | None = None,
+    decay: float = 1.0,
+    max_iter: int | None = None,
+    tol: float = 1e-4,
+    record: bool | int = False,
+    callback: Callable[..., bool | None] | None = None,
+) -> Separator:
+    """Mirror descent on L = Σ ℓ(yᵢ(xᵢ·w + b)) from argmin ψ, with the gradient normalized by the loss.
+
+    On separable data the weights grow for ever, and their direction tends to that of `max_margin`. On other
+    data they tend to the minimum of the loss, and the status is "not separable".
+
+    Args:
+        X, y: n samples by m features, and n labels of −1 or 1. The result is of X's kind.
+        psi: any potential.
+        loss: "logistic" or "exponential".
+        intercept: fit b, which ψ does not see. It is the best one for w at every step.
+        lr, decay: take plain normalized steps, at the rate lr·decayⁱ. With no `lr`, iterate k is one implicit
+            normalized step from the start, at a rate that grows with k. That is the exact regularization path.
+        max_iter: the most steps. None allows 10,000 with `lr`, and 500 without.
+        tol: stop when `gap` is this small. The least margin is then about 1 / tol.
+        record: keep every step (True) or every k-th in `.path`.
+        callback: called after each step with (iteration, w), and b too if there is an intercept. True stops the run.
+
+    >>> from mirrorlab import PNorm
+    >>> round(classify([[3.0, 4.0], [-6.0, -8.0]], [1, -1], PNorm(2)).margin, 3)
+    5.0
+
+    Sun, Ahn, Thrampoulidis and Azizan (arXiv 2205.12808) prove the limit.
+    """
+    rows, labels = as_labelled(X, y, intercept)
+    check_steps(lr, decay, max_iter)
+    require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
+    with numerics(rows.size):
+        run = _Run(rows, SoftMargin(labels, loss, intercept), Maps(psi, rows.shape[1]), tol)
+        stride = _WATCHED_STRIDE if record or callback else _STRIDE
+        with_b = callback and (lambda iteration, w: callback(iteration, w, run.point.reading.intercept))
+        witness = Witness(run.step(0.0), record, with_b if intercept else callback, X)
+        ending = witness.follow(
+            run.explicit(lr, decay) if lr else run.implicit(stride), max_iter or (10_000 if lr else 500)
+        )
+        w, z, reading = run.point
+        status, reason = run.verdict() or (STOPPED_SHORT, ending)
+        if ending == DIVERGED:
+            status, reason = DIVERGED, f"the weights overflowed after iteration {witness.count}: lower lr"
+        margin = normalized_margin(rows, labels, w, psi, reading.intercept)
+        path = witness.path(lambda step: run.soft.read(rows @ step.w).loss)
+    reason += f" ({(reading.margins <= 0).sum()} of {len(labels)} samples wrong, gap {run.gap():.1e})"
+    w, z = same_kind(w.copy(), X), same_kind(z.copy(), X)
+    return Separator(w, z, reading.intercept, margin, run.gap(), status, reason, witness.count, path)
+
+
+class _Run:
+    def __init__(self, X: Vector, soft: SoftMargin, maps: Maps, tol: float) -> None:
+        self.soft, self.maps, self.tol, self.everyone = soft, maps, tol, np.arange(len(X))
+        # An intercept absorbs the means, which would otherwise only cost digits.
+        self.rows = row_space(X - X.mean(axis=0) if soft.intercept else X)
+        self.stepper = ImplicitStep(X, self.rows, maps, soft)
+        self.point = self.stepper.point(*maps.start(None))
+        self.total = 0.0  # of the samples' multipliers in z
+        self.resting = False
+
+    def step(self, rate: float) -> Step:
+        return Step(self.point.w, self.point.z, self.everyone, rate)
+
+    def gap(self) -> float:
+        return margin_gap(self.point.reading.margins, self.point.w, self.point.z, self.total)
+
+    def verdict(self) -> tuple[str, str] | None:
+        """The status and its reason, if the run is at its limit."""
+        reading = self.point.reading
+        if self.gap() <= self.tol:
+            return CONVERGED, "no weights with that least margin have a much smaller ψ"
+        gradient = self.rows.whitener @ (self.soft.y * reading.shares) @ self.rows.loadings.T
+        if self.resting and reading.margins.min() > 0:
+            return CONVERGED, "these weights minimize the loss within ψ's domain"
+        if self.resting or norm(gradient) <= _FLAT * norm(reading.shares):
+            return NOT_SEPARABLE, "no weights in ψ's domain separate the samples, and these minimize the loss"
+        return None
+
+    def explicit(self, lr: float, decay: float) -> Steps:
+        while not self.verdict():
+            z = self.point.z + lr * self.stepper.pull(self.point)
+            if not np.isfinite((point := self.stepper.point(self.maps.inverse(z), z)).reading.value):
+                return DIVERGED
+            self.point, self.total = point, self.total + lr * self.point.reading.shares.sum()
+            yield self.step(lr)
+            lr *= decay
+        return ""
+
+    def implicit(self, stride: float) -> Steps:
+        if self.verdict():
+            return ""
+        rate, start = self._first_rate()
+        growth, reached = 0.0, rate
+        while not self.verdict():
+            point, arrived = self.stepper.take(start, rate)
+            if not arrived:
+                if (growth := growth / 4 if growth else -0.0) < 1e-3:
+                    return "rounding error stopped it"
+                rate = reached * math.exp(growth)
+                continue
+            change = norm(point.reading.margins - self.point.reading.margins) / (norm(point.reading.margins) or 1.0)
+            self.resting = isinstance(self.maps.psi, Entropy) and growth > 2 and change < 1e-9
+            self.point = start = point
+            self.total, reached = rate * point.reading.shares.sum(), rate
+            yield self.step(rate)
+            growth = min(growth * min(max(stride / (change or 1e-9), 0.5), 2.0), 7.0) if growth else stride / 4
+            rate *= math.exp(growth)
+        return ""
+
+    def _first_rate(self) -> tuple[float, Point]:
+        """The rate of a plain step that changes no margin by much, and where that step ends."""
+        start, pull = self.point, self.stepper.pull(self.point)
+
+        def progress(rate: float) -> tuple[float, Point]:
+            point = self.stepper.point(self.maps.inverse(z := rate * pull), z)
+            return float(np.abs(point.reading.margins - start.reading.margins).max() / 0.05), point
+
+        return search(progress, 1 / norm(pull), 0.5) or (1.0, start)

@@ -1,0 +1,42 @@
+"""How far a mirror step should go."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+Point = TypeVar("Point")
+_TRIES = 100
+
+
+def search(
+    progress: Callable[[float], tuple[float, Point]], guess: float, slack: float = 0.1
+) -> tuple[float, Point] | None:
+    """A rate at which `progress`, which rises from 0 and may overflow, is within `slack` of 1, with its point.
+
+    Failing that, the largest rate found to fall short. Progress can go as any power of the rate, so the
+    search interpolates between logarithms.
+    """
+    rate = guess if 0 < guess < math.inf else 1.0
+    low, high, at_low, at_high, short, leap = 0.0, math.inf, 0.0, math.inf, None, 2.0
+    for attempt in range(_TRIES):
+        value, point = progress(rate)
+        if abs(value - 1) <= slack:
+            return rate, point
+        if value < 1:
+            low, at_low, short = rate, value, (rate, point)
+        else:
+            high, at_high = rate, value
+        if low == 0 or high == math.inf:
+            wanted = 1 / value if 0 < value < math.inf else leap**2 if value < 1 else leap**-2
+            rate *= min(max(wanted, leap), leap**4) if value < 1 else max(min(wanted, 1 / leap), leap**-4)
+            leap = min(leap * leap, 1e20) if attempt else leap
+            if not 0 < rate < math.inf:
+                return None
+        elif high <= low * (1 + 1e-12):
+            break
+        else:
+            share = 0.5
+            if at_low > 0 and at_high < math.inf and attempt % 3 != 2:
+                share = min(max(math.log(at_low) / (math.log(at_low) - math.log(at_high)), 0.1), 0.9)
+            rate = low ** (1 - share) * high**share
+    return short if at_high < math.inf else None

@@ -1,0 +1,140 @@
+"""The limit that the theorem names, by Newton's method on the conditions that define it."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import optimize
+
+from mirrorlab.errors import require
+from mirrorlab.linear.arrays import Array, Vector, as_data, norm, numerics
+from mirrorlab.linear.rowspace import cholesky, curved_gram, divide, weighted_gram
+from mirrorlab.linear.system import TOLERANCE, Solution, System
+from mirrorlab.outcome import STOPPED_SHORT
+from mirrorlab.potentials import PNorm, Potential
+
+Iterates = Iterator[tuple[Vector, Vector, float]]
+"""Each w, its z, and its relative error in the condition that the method does not keep exact."""
+
+_PATIENCE = 100
+
+
+def project(
+    X: Array, y: Array, psi: Potential, w0: Array | None = None, *, tol: float = TOLERANCE, max_iter: int = 1000
+) -> Solution:
+    """argmin D_ψ(w, w₀) subject to Xw = y, with its feasibility and optimality residuals.
+
+    If no w fits, it is the least-squares fit nearest w₀, with the status "inconsistent".
+
+    Args:
+        X, y: n samples by m features, and n targets. NumPy arrays or tensors, and the result is of X's kind.
+        psi: any potential.
+        w0: the start. None is argmin ψ, which makes the answer the fit of least ψ.
+        tol: the relative residual to reach.
+        max_iter: the most Newton steps.
+
+    >>> from mirrorlab import PNorm
+    >>> project([[1.0, 4.0]], [9.0], PNorm(3)).w.round(6)
+    array([1., 2.])
+    """
+    require(max_iter >= 1, "max_iter", max_iter, "at least 1")
+    data = as_data(X, y)
+    with numerics(data[0].size):
+        system = System(*data, psi, w0, tol)
+        found = _best_of_methods(system, max_iter, X)
+        if found.status == STOPPED_SHORT and system.aim_inside_domain():
+            return _best_of_methods(system, max_iter, X)
+        return found
+
+
+def _best_of_methods(system: System, max_iter: int, model: Array) -> Solution:
+    """Newton's method needs a smooth function. Above q = 2 that is ψ, and for most other potentials its conjugate."""
+    psi = system.maps.psi
+    methods = [_on_weights, _on_multipliers] if isinstance(psi, PNorm) and psi.q > 2 else [_on_multipliers, _on_weights]
+    best, steps = (system.w0, system.z0, system.gap(system.residual(system.w0), system.w0)), 0
+    for method in methods:
+        iterates, least, idle = method(system), math.inf, 0
+        while best[2] > system.tolerance and steps < max_iter and idle < _PATIENCE and (point := next(iterates, None)):
+            steps, idle = steps + 1, 0 if point[2] < least else idle + 1
+            least, best = min(least, point[2]), point if point[2] <= best[2] else best
+    ending = f"max_iter = {max_iter} was reached" if steps == max_iter else "Newton's method stalled"
+    return system.conclude(best[0], best[1], steps, model, ending)
+
+
+def _on_multipliers(system: System) -> Iterates:
+    """Minimize ψ*(z₀ + Qᵀu) − target·u over u. Every iterate is optimal, and the last is feasible."""
+    maps, Q, w, z = system.maps, system.rows.basis, system.w0, system.z0
+    residual, damping, length = system.residual(w), math.inf, 1.0
+    while True:
+        # The Hessian vanishes wherever weights are zero, so it is damped, less and less as whole steps succeed.
+        factor = cholesky(curved_gram(Q, maps, z) + damping * np.eye(len(Q))) if damping < math.inf else None
+        step = residual if factor is None else divide(factor, residual)
+        if factor is None:
+            length = norm(maps.mirror(w + step @ Q) - z) / norm(step)
+        move, size = step @ Q, norm(step)
+        along, wanted = move / size, step / size @ system.target
+        length = _root(lambda t: along @ maps.inverse(z + t * move) - wanted, length if factor is None else 1.0)  # noqa: B023
+        if length is None:
+            return
+        z = z + length * move
+        w = maps.inverse(z)
+        residual = system.residual(w)
+        yield w, z, system.gap(residual, w)
+        damping = 0.1 * norm(residual) / max(norm(z - system.z0), length * size)
+
+
+def _on_weights(system: System) -> Iterates:
+    """Minimize ψ(w) − z₀·w over the fits. Every iterate is feasible, and the last is optimal."""
+    maps, Q = system.maps, system.rows.basis
+    w, damping, stride = system.w0 + system.residual(system.w0) @ Q, math.inf, 1.0
+    while True:
+        w = w + system.residual(w) @ Q
+        z = maps.mirror(w)
+        gradient = system.rows.outside(z - system.z0)
+        error = norm(gradient) / (max(norm(z), norm(system.z0)) or 1.0)
+        if not math.isfinite(error):
+            return
+        # A few huge duals can hide the error of the others, so the weights must have come to rest as well.
+        yield w, z, max(error, min(stride * 1e-3, 2 * system.tolerance))
+        size = norm(w) or norm(system.w0)
+        if maps.separable:
+            # ψ is flat near a zero weight, so the Hessian is damped, less and less as the gradient vanishes.
+            slopes = 1 / (1 / maps.slopes(z) + 0.1 * min(norm(gradient), damping) / size)
+            factor = cholesky(weighted_gram(Q, slopes))
+        else:
+            factor = cholesky(curved_gram(Q, maps, z))
+        if factor is None:
+            return
+
+        def unbend(vector: Vector) -> Vector:
+            return slopes * vector if maps.separable else maps.curvature(z, vector[None])[0]  # noqa: B023
+
+        reduced = gradient - divide(factor, Q @ unbend(gradient)) @ Q
+        move = system.rows.outside(-unbend(reduced))
+        along = move / norm(move)
+        length = _root(lambda t: along @ (maps.mirror(w + t * move) - z + gradient), 1.0)  # noqa: B023
+        if length is None:
+            return
+        w, damping, stride = w + length * move, -along @ gradient, length * norm(move) / size
+
+
+def _root(slope: Callable[[float], float], guess: float) -> float | None:
+    """Where the rising `slope` crosses zero, roughly. None if it starts above zero or never gets there."""
+    first = slope(0.0)
+    if not first < 0:
+        return None
+
+    def scaled(log_t: float) -> float:
+        value = slope(np.exp(log_t)) / -first
+        return 0.0 if abs(value) < 0.01 else value if value < 10 else 10.0  # overflow counts as too far
+
+    near = math.log(guess) if 0 < guess < math.inf else 0.0
+    if (value := scaled(near)) == 0:
+        return math.exp(near)
+    stride = math.copysign(0.7, -value)
+    while scaled(near + stride) * value > 0:
+        near, stride = near + stride, 2 * stride
+        if abs(near) > 700:
+            return None
+    length = float(np.exp(optimize.brentq(scaled, near, near + stride, xtol=1e-9, disp=False)))
+    return length if abs(scaled(np.log(length))) < 1 else None

@@ -15,7 +15,7 @@ from mirrorlab.files import replacing
 def download(title: str, urls: Sequence[str], md5: str, name: str) -> Path:
     """The file `name` in the user's cache, from the first of `urls` that gives it whole."""
     cache = Path.home() / ".cache" / "mirrorlab"
-    file, failure = cache / name, None
+    file, failure = cache / name, ""
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "download.lock"):
         for url in urls:
@@ -24,7 +24,7 @@ def download(title: str, urls: Sequence[str], md5: str, name: str) -> Path:
                     with replacing(file) as scratch:
                         download_url(url, file.parent, scratch.name, md5)
                 except (OSError, RuntimeError, http.client.HTTPException) as error:
-                    failure = failure or error
+                    failure = failure or str(error)
     if not file.exists():
         raise InputError(f"can't download {urls[0]} ({failure}). Set data.root to a folder that holds {title}")
     return file

@@ -1,0 +1,122 @@
+"""The scaled gradient method: its paths in the plane, its limit, its step bound, Tikhonov, and a skewed H."""
+
+import statistics
+
+import numpy as np
+
+from mirrorlab.files import Record
+from mirrorlab.outcome import STOPPED_SHORT
+from mirrorlab.report.drawing import grid, shade
+from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import band, differences, mean_text, verdict
+
+_PAIR = ("#661100", "#44aa99")
+_SKEWS = {"unrelated": "weights unrelated to H", "matched": "weights with covariance H⁻¹"}
+
+
+def section(result: Record) -> Section:
+    settings, data = result["config"]["settings"], result["data"]
+    skew = data["skew"]
+    worst, most = max(cell["distance"] for cell in data["limits"]), skew["conditions"][-1]
+    finding = f"The method ends within {worst:.1e} of the closed form, for condition numbers of H up to {most:,.0f}."
+    if len(skew["conditions"]) > 1:
+        first, *_, last = np.transpose(skew["test_errors"]["unrelated"]).tolist()
+        finding += (
+            f" With the most skewed H, the test error on weights unrelated to it is {statistics.fmean(last):.2f}, "
+            f"{verdict(differences(last, first))} the {statistics.fmean(first):.2f} of the least skewed."
+        )
+    if short := [run["name"] for run in result["runs"] if run["status"] == STOPPED_SHORT]:
+        finding += f" These runs stopped short: {'; '.join(short)}."
+    protocol = (
+        "The iteration x ← x − γH⁻¹Aᵀ(Ax − b) is mirror descent with the potential xᵀHx/2. For γ below 2/β, where β is "
+        "the largest eigenvalue of H⁻¹AᵀA, it tends to the solution nearest its start in the H-norm. Here A is "
+        f"Gaussian, with {settings['samples']} rows and {settings['weights']} columns. Test error is the expected "
+        "squared error on a new row, less its noise, over that of predicting zero. Brackets and bands are 95% "
+        f"intervals over the seeds ({len(skew['test_errors']['unrelated'])})."
+    )
+    plates = _step_bound(data["step_bound"]), _tikhonov(data["tikhonov"], settings["noise"]), _skew(skew)
+    return Section("Scaled gradient", finding, (protocol, _plane(data["plane"]), _limits(data["limits"]), *plates))
+
+
+def _plane(plane: Record) -> Plate:
+    figure, [panels] = grid(1, len(plane["paths"]), 3.3, sharey=True)
+    (first, second), across, angles = plane["row"], np.array([-2, 3]), np.linspace(0, 2 * np.pi, 200)
+    for index, (panel, path) in enumerate(zip(panels, plane["paths"], strict=True)):
+        points, root, color = np.array(path["points"]), np.linalg.cholesky(path["H"]), shade(index, len(panels) + 1)
+        ellipse = np.linalg.norm(points[-1] @ root) * np.linalg.solve(root.T, [np.cos(angles), np.sin(angles)])
+        for scale, width in ((1 / 3, 0.5), (2 / 3, 0.5), (1, 1.2)):
+            panel.plot(*scale * ellipse, color=color, linewidth=width, alpha=0.6)
+        panel.plot(across, (plane["target"] - first * across) / second, color="black")
+        panel.plot(*points.T, ".-", color=color)
+        panel.plot(*points[-1], "*", color=color, markersize=13)
+        panel.set(xlim=(-1.9, 2.3), ylim=(-1.8, 1.9), aspect="equal", xlabel="x₁", title=path["name"])
+    panels[0].set_ylabel("x₂")
+    caption = (
+        "One equation in two unknowns. Its solutions are the black line, and the ellipses are level sets of the "
+        "H-norm. Look for each path from zero to end (★) where an ellipse touches the line: H chooses the solution."
+    )
+    return Plate("scaled_gradient_plane", figure, caption)
+
+
+def _limits(cells: list[Record]) -> Table:
+    columns = dict.fromkeys(f"{cell['kind'].capitalize()} H, {cell['start']} start" for cell in cells)
+    rows: dict[float, list[str]] = {}
+    for cell in cells:
+        rows.setdefault(cell["condition"], [f"{cell['condition']:,.10g}"]).append(f"{cell['distance']:.1e}")
+    note = (
+        "The relative distance from x₀ + H⁻¹Aᵀ(AH⁻¹Aᵀ)⁻¹(b − Ax₀) with γ = 1/β, in the worst seed. The iteration is "
+        "linear, so its last iterate is computed directly. A claim checks that against single steps."
+    )
+    return Table("scaled_gradient_limits", ["Condition number of H", *columns], list(rows.values()), note)
+
+
+def _step_bound(paths: list[Record]) -> Plate:
+    figure, [[panel]] = grid(1, 1, 3.0)
+    for index, path in enumerate(paths):
+        steps, distances = ([row[key] for row in path["curve"]] for key in ("step", "distance"))
+        label = f"γ = {path['share']:g} × 2/β: {path['status']}"
+        panel.semilogy(steps, np.maximum(distances, 1e-16), color=shade(index, len(paths) + 1), label=label)
+    panel.set(xlabel="iteration", ylabel="relative distance from the limit")
+    panel.legend(frameon=False)
+    return Plate("scaled_gradient_step_bound", figure, "Single steps with a full H, on either side of the bound 2/β.")
+
+
+def _tikhonov(paths: Record, noise: float) -> Plate:
+    figure, [[descent, ridge, errors]] = grid(1, 3, 3.2)
+    counts, outcomes = paths["counts"], []
+    ways = (("descent", "gradient descent", descent, counts), ("ridge", "Tikhonov", ridge, paths["penalties"]))
+    for (key, name, panel, x), color in zip(ways, _PAIR, strict=True):
+        panel.semilogx(x, paths["weights"][key], color=color, linewidth=0.8)
+        panel.set_title(name, fontsize=11)
+        curves = np.array(paths["test_errors"][key])
+        band(errors, counts, curves, color, label=name.removeprefix("gradient "))
+        best, end = curves[:, curves.mean(axis=0).argmin()].tolist(), curves[:, -1].tolist()
+        outcomes.append(f"{name} is {mean_text(best, '.2f')} at its lowest and {mean_text(end, '.2f')} at the end")
+    descent.set(xlabel="iteration k", ylabel="weights")
+    ridge.sharey(descent)
+    ridge.set_xlabel("λ / β")
+    ridge.invert_xaxis()
+    errors.set(xscale="log", xlabel="k, or 1/(γλ)", ylabel="test error")
+    errors.legend(frameon=False, fontsize=9, loc="lower right", handlelength=1)
+    caption = (
+        f"Some of the weights along gradient descent (H = I) and along the ridge path, on labels with noise {noise:g}. "
+        f"k steps of size γ are set beside λ = 1/(γk). The test error of {'; that of '.join(outcomes)}. As λ → 0, the "
+        f"ridge solution comes within {paths['gap']:.1e} of the descent's limit."
+    )
+    return Plate("scaled_gradient_tikhonov", figure, caption)
+
+
+def _skew(skew: Record) -> Plate:
+    figure, [[panel]] = grid(1, 1, 3.0)
+    changes = []
+    for (key, name), color in zip(_SKEWS.items(), _PAIR, strict=True):
+        curves = skew["test_errors"][key]
+        band(panel, skew["conditions"], curves, color, marker="o", label=name)
+        changes.append(f"{mean_text([curve[-1] - curve[0] for curve in curves], '+.2f')} for {name}")
+    panel.set(xscale="log", xlabel="condition number of H", ylabel="test error")
+    panel.legend(frameon=False)
+    caption = (
+        "Giselsson's slides suggest that a skewed H can generalize worse. From the least skewed H to the most, the "
+        f"test error of the exact fit changes by {', and by '.join(changes)}."
+    )
+    return Plate("scaled_gradient_skew", figure, caption)

@@ -24,6 +24,11 @@ class Line(NamedTuple):
     converged: bool = True
 
 
+def mean(X: Array, y: Array) -> Line:
+    """What can be had without the features."""
+    return Line(np.zeros(X.shape[1]), float(y.mean()))
+
+
 def ridge(X: Array, y: Array) -> Line:
     """The penalty with the least leave-one-out error."""
     fit = RidgeCV(alphas=_RIDGE_PENALTIES * (len(X) * X.var(axis=0).sum() or 1)).fit(X, y)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import Record, read_json, write_json
 from mirrorlab.tabular.numerals import Numbers
 
-FILE = "model.json"
 _KIND = "mirrorlab linear model"
 
 
@@ -28,9 +27,7 @@ class Model:
 
     def predict(self, X: Numbers) -> NDArray[Any]:
         scores = X @ self.coefficients.T + self.intercepts
-        if not self.classes:
-            return scores[:, 0]
-        return np.array(self.classes)[scores.argmax(axis=1) if len(self.classes) > 2 else 1 * (scores[:, 0] > 0)]
+        return np.array(self.classes)[choose_classes(scores)] if self.classes else scores[:, 0]
 
     def save(self, path: Path) -> None:
         numbers = {"coefficients": self.coefficients.tolist(), "intercepts": self.intercepts.tolist()}
@@ -56,3 +53,29 @@ class Model:
         if not whole:
             raise InputError(f"{path} is damaged: its names and numbers do not match")
         return model
+
+
+def choose_classes(scores: Numbers) -> NDArray[np.intp]:
+    """`scores` has a column for each class, or for two classes one that is above zero for the second."""
+    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.intp)
+
+
+class Score(NamedTuple):
+    """How well a method predicted the samples that it was not fitted to."""
+
+    method: str
+    error: float
+    fold_errors: list[float]
+    predicted: NDArray[Any]
+    unfinished: int  # folds whose fit did not converge
+
+
+def error_of(predicted: NDArray[Any], actual: NDArray[Any]) -> float:
+    """The root mean squared error, or for classes the share that is wrong."""
+    if actual.dtype.kind == "U":
+        return float(np.mean(predicted != actual))
+    return float(np.hypot.reduce(predicted - actual, initial=0) / np.sqrt(len(actual)))
+
+
+def error_name(classes: bool) -> str:
+    return "error rate" if classes else "RMSE"

@@ -1,0 +1,263 @@
+"""Linear models for scikit-learn, whose potential chooses among the fits."""
+
+import math
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mirrorlab.errors import InputError, require
+from mirrorlab.files import Record
+from mirrorlab.linear.arrays import Vector
+from mirrorlab.linear.classification import classify
+from mirrorlab.linear.margins import NOT_SEPARABLE
+from mirrorlab.linear.projection import project
+from mirrorlab.linear.solver import solve
+from mirrorlab.linear.system import CONVERGED, INCONSISTENT, Solution
+from mirrorlab.potentials import Entropy, PNorm, Potential
+from mirrorlab.tabular.model import choose_classes
+
+LEAST_SQUARES = "least squares"
+STOPPED_EARLY = "stopped early"
+
+
+class Certificate(NamedTuple):
+    """How one fit ended, with the measurements that show it."""
+
+    status: str
+    reason: str
+    iterations: int
+    measures: dict[str, float]
+
+    @property
+    def finished(self) -> bool:
+        """True if the fit is the one that was asked for."""
+        return self.status in (CONVERGED, LEAST_SQUARES, NOT_SEPARABLE, STOPPED_EARLY)
+
+    def record(self) -> Record:
+        measures = {name: float(value) if math.isfinite(value) else None for name, value in self.measures.items()}
+        return {"status": self.status, "reason": self.reason, "iterations": self.iterations, **measures}
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.reason}"
+
+
+class _Fit(NamedTuple):
+    w: Vector
+    intercept: float
+    certificate: Certificate
+
+
+class _Patience:
+    """A solver's callback. It keeps the step with the least validation loss, and stops the run once that is old."""
+
+    def __init__(self, loss: Callable[[Vector, float], float], steps: int) -> None:
+        self._loss, self._steps = loss, steps
+        self._least, self._ran_out = math.inf, False
+        self._best: tuple[int, Vector, float] | None = None
+
+    def __call__(self, iteration: int, w: Vector, intercept: float = 0.0) -> bool:
+        if (loss := self._loss(w, intercept)) <= self._least:
+            self._least, self._best = loss, (iteration, w, intercept)
+        self._ran_out = self._best is not None and iteration - self._best[0] >= self._steps
+        return self._ran_out
+
+    def choose(self, end: _Fit) -> _Fit:
+        """A run that failed while the validation loss still fell has not found its best step, and stays a failure."""
+        if self._best is None or not (self._ran_out or end.certificate.finished):
+            return end
+        iteration, w, intercept = self._best
+        steps = end.certificate.iterations
+        reason = f"the validation loss was least at step {iteration} of {steps}"
+        return _Fit(w, intercept, Certificate(STOPPED_EARLY, reason, steps, {"validation_loss": self._least}))
+
+
+class _MirrorModel(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        potential: Potential | None = None,
+        *,
+        fit_intercept: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.2,
+        n_iter_no_change: int = 20,
+        max_iter: int = 1000,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.potential = potential
+        self.fit_intercept = fit_intercept
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _checked_potential(self) -> Potential:
+        """scikit-learn checks settings in `fit`, so that a search can set any."""
+        for name in ("fit_intercept", "early_stopping"):
+            require(isinstance(value := getattr(self, name), bool | np.bool_), name, value, "True or False")
+        for name in ("n_iter_no_change", "max_iter"):
+            require(
+                isinstance(value := getattr(self, name), Integral) and int(value) > 0, name, value, "a count above 0"
+            )
+        share: Any = self.validation_fraction
+        require(isinstance(share, Real) and 0 < float(share) < 1, "validation_fraction", share, "between 0 and 1")
+        psi = PNorm(2) if self.potential is None else self.potential
+        require(isinstance(psi, Potential), "potential", psi, "a Potential, such as PNorm(1.1)")
+        return psi
+
+    def _hold_out(self, groups: NDArray[Any]) -> NDArray[np.bool_]:
+        """The validation samples: a share of each group, but never all of one."""
+        held, random = np.zeros(len(groups), dtype=bool), check_random_state(self.random_state)
+        for group in np.unique(groups):
+            members = random.permutation(np.flatnonzero(groups == group))
+            held[members[: min(math.ceil(self.validation_fraction * len(members)), len(members) - 1)]] = True
+        if not held.any():
+            raise InputError(f"early stopping can hold out none of these data (n_samples = {len(groups)})")
+        return held
+
+    def _conclude(self, fits: list[_Fit]) -> None:
+        self.certificates_ = [fit.certificate for fit in fits]
+        self.n_iter_ = max(1, *(certificate.iterations for certificate in self.certificates_))
+        self.converged_ = all(each.finished and each.status != STOPPED_EARLY for each in self.certificates_)
+        for certificate in self.certificates_:
+            if not certificate.finished:
+                warnings.warn(
+                    f"{type(self).__name__} did not converge. {certificate}", ConvergenceWarning, stacklevel=3
+                )
+
+    def _scores(self, X: ArrayLike) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_.T + self.intercept_
+
+
+class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
+    """argmin ψ(w) among the least-squares fits of y = Xw + b, which is where mirror descent ends.
+
+    With fewer samples than features those fits are exact. With more, there is usually one, whatever ψ.
+    Features are taken in their own units, and the intercept b is no part of ψ.
+
+    Args:
+        potential: ψ. None is PNorm(2).
+        fit_intercept: False holds b at 0.
+        early_stopping: run mirror descent, and keep the step with the least error on held-out samples.
+        validation_fraction: the share of the samples that it holds out.
+        n_iter_no_change: the steps past the best after which it stops.
+        max_iter: the most steps. A fit that needs more gives a ConvergenceWarning.
+        random_state: chooses the held-out samples.
+
+    Attributes:
+        coef_, intercept_: w and b.
+        converged_: True if w is the limit, which it is not after early stopping.
+        certificates_: one Certificate, with the status and the residuals.
+
+    >>> from mirrorlab import PNorm
+    >>> MirrorRegressor(PNorm(3)).fit([[0, 0], [1, 4]], [1, 10]).coef_.round(6)
+    array([1., 2.])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        psi = self._checked_potential()
+        rows, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        fit = self._fit(rows, targets.astype(np.float64), psi)
+        self.coef_, self.intercept_ = fit.w, fit.intercept
+        self._conclude([fit])
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        return self._scores(X)
+
+    def _fit(self, X: Vector, y: Vector, psi: Potential) -> _Fit:
+        if self.early_stopping:
+            held = self._hold_out(np.zeros(len(y)))
+            X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
+        centre, level = (X.mean(axis=0), y.mean()) if self.fit_intercept else (np.zeros(X.shape[1]), 0.0)
+        data = (_contrasts(X), _contrasts(y)) if self.fit_intercept else (X, y)
+        if self.early_stopping:
+            X_held, y_held = X_held - centre, y_held - level
+            patience = _Patience(lambda w, _: float(np.mean((X_held @ w - y_held) ** 2)), self.n_iter_no_change)
+            fit = patience.choose(_regression(solve(*data, psi, max_iter=self.max_iter, callback=patience)))
+        else:
+            fit = _regression(project(*data, psi, max_iter=self.max_iter))
+        return fit._replace(intercept=float(level - centre @ fit.w))
+
+
+class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
+    """The direction that mirror descent takes on the logistic loss: the largest margin in ψ's norm.
+
+    Separable classes get that boundary, scaled to a least margin of 1. Others get the least loss, with no
+    penalty. Beyond two classes, each is fitted against the rest. The arguments are those of MirrorRegressor,
+    and early stopping goes by the logistic loss on the held-out samples.
+
+    Attributes:
+        classes_: the labels, sorted.
+        coef_, intercept_: one row for two classes, where a score above 0 means the second; else one for each class.
+        converged_: True if every row is at its limit, which it is not after early stopping.
+        certificates_: for each row a Certificate, with the status, the margin and its gap to the largest.
+
+    >>> MirrorClassifier().fit([[0.0], [1.0], [3.0]], ["a", "a", "b"]).predict([[1.9], [2.1]]).tolist()
+    ['a', 'b']
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        psi = self._checked_potential()
+        rows, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if (count := len(self.classes_)) < 2:
+            raise InputError(f"a classifier needs two classes or more, and y has only one class: {self.classes_[0]}")
+        held = self._hold_out(codes) if self.early_stopping else None
+        signs = (np.where(codes == code, 1.0, -1.0) for code in (range(count) if count > 2 else [1]))
+        fits = [self._fit(rows, against_rest, psi, held) for against_rest in signs]
+        self.coef_, self.intercept_ = np.array([fit.w for fit in fits]), np.array([fit.intercept for fit in fits])
+        self._conclude(fits)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
+        scores = self._scores(X)
+        return scores if len(self.classes_) > 2 else scores[:, 0]
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        chosen = choose_classes(self._scores(X))
+        return self.classes_[chosen]
+
+    def _fit(self, X: Vector, y: Vector, psi: Potential, held: NDArray[np.bool_] | None) -> _Fit:
+        patience = None
+        if held is not None:
+            X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
+            patience = _Patience(lambda w, b: np.logaddexp(0, -y_held * (X_held @ w + b)).mean(), self.n_iter_no_change)
+        found = classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter, callback=patience)
+        w, measures = np.asarray(found.w), {"margin": found.margin, "gap": found.gap}
+        # The weights grow for ever, so their size at the last step means nothing, and would bias the choice of class.
+        least = (y * (X @ w + found.intercept)).min()
+        size = least if found.converged and not (isinstance(psi, Entropy) and psi.simplex) else 1.0
+        certificate = Certificate(found.status, found.reason, found.iterations, measures)
+        fit = _Fit(w / size, float(found.intercept / size), certificate)
+        return patience.choose(fit) if patience else fit
+
+
+def _contrasts(values: Vector) -> Vector:
+    """n − 1 orthonormal combinations of the rows in which a constant cancels: the centred rows, reflected.
+
+    The n centred rows are dependent only up to rounding, and an exact fit would magnify that.
+    """
+    if len(values) == 1:
+        return np.zeros_like(values)
+    rest = values[1:] - values[0]  # a constant feature becomes exactly zero
+    root = math.sqrt(len(values))
+    rest -= rest.sum(axis=0) / (root * (root + 1))
+    return rest
+
+
+def _regression(found: Solution) -> _Fit:
+    status = LEAST_SQUARES if found.status == INCONSISTENT else found.status
+    measures = {"feasibility": found.feasibility, "optimality": found.optimality}
+    return _Fit(np.asarray(found.w), 0.0, Certificate(status, found.reason, found.iterations, measures))

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 
 from mirrorlab.app import cli, runner
 from mirrorlab.app.tracking import Tracker
-from mirrorlab.deep import checkpoint
+from mirrorlab.deep import load_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -106,7 +106,7 @@ def test_an_interrupted_sweep_skips_its_finished_cells(mirrorlab, monkeypatch):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("potential=l7", "unknown potential 'l7': choose from l1, l2, l3, linf"),
+        ("potential=l7", "unknown potential 'l7': choose from"),
         ("potential=null", "take a name"),
         ("potential=[l1,l2]", "potential takes one name"),
         ("repeats=3", "repeats=3 is for the pipeline"),
@@ -121,6 +121,12 @@ def test_an_interrupted_sweep_skips_its_finished_cells(mirrorlab, monkeypatch):
         ("train.lr=fast", "train.lr"),
         ("train.batch_size=1", "train.batch_size must be from 2"),
         ("train.validation=5000", "train.validation must be from 0 to 1435"),
+        ("optimizer=lion", "unknown optimizer 'lion': choose from adagrad, adam, smd"),
+        ("optimizer=adam potential=l1", "potential must be l2 for optimizer=adam"),
+        ("optimizer=adagrad train.momentum=0.9", "train.momentum must be off for optimizer=adagrad"),
+        ("data=imagenet", "unknown data 'imagenet': choose from cifar10"),
+        ("data=folder", "data.root must be"),
+        ("model=resnet50", "train.width must be left alone for resnet50"),
         ("seed=0,1", "-m"),
         ("device=cuda:99", "device=cuda:99, but PyTorch finds"),
         ("device=tpu", "device must be"),
@@ -155,13 +161,13 @@ def test_a_killed_run_resumes_to_the_same_bits_and_the_same_mlflow_run(mirrorlab
     assert [point.step for point in client.get_metric_history(run.info.run_id, "loss")] == [1, 2, 3, 4]
 
     mirrorlab("train", *words)
-    resumed, straight = (checkpoint.load(file) for file in Path("runs").glob("*/weights.pt"))
+    resumed, straight = (load_model(folder).state_dict() for folder in Path("runs").iterdir())
     torch.testing.assert_close(resumed, straight, rtol=0, atol=0)
 
 
 def test_tracking_survives_a_deleted_experiment_and_a_moved_checkout(mirrorlab, tmp_path, monkeypatch):
-    deleted = Tracker("trial")
-    deleted.client.delete_experiment(deleted.experiment)
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    client.delete_experiment(client.create_experiment("trial"))
     with Tracker("trial").run("before", {"a": 1}, {}):
         pass
     moved = tmp_path / "moved"
@@ -169,6 +175,8 @@ def test_tracking_survives_a_deleted_experiment_and_a_moved_checkout(mirrorlab, 
     for name in ("mlflow.db", "mlruns"):
         Path(name).rename(moved / name)
     monkeypatch.chdir(moved)
+    client, [run] = tracked("trial")
+    assert json.loads(Path(client.download_artifacts(run.info.run_id, "config.json")).read_text())["a"] == 1
     with Tracker("trial").run("after", {"a": 2}, {}):
         pass
     client, runs = tracked("trial")

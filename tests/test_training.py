@@ -150,9 +150,9 @@ def test_a_checkpoint_is_never_unpickled_freely(tmp_path):
 
 def test_identical_runs_keep_separate_checkpoints(tmp_path):
     with checkpoint.claim(tmp_path, "key") as first, checkpoint.claim(tmp_path, "key") as second:
-        assert first != second
+        assert first.files != second.files
     with checkpoint.claim(tmp_path, "key") as again:
-        assert again == first
+        assert again.files == first.files
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((7, 5), "float32"), ((9, 0), "bfloat16")])

@@ -1,11 +1,13 @@
 """Stored files. Each is written atomically and carries the version of its format."""
 
+import glob
 import hashlib
 import json
+import os
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +22,44 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds.
+
+    The file that it replaces moves to `keep_as`, if that is given.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield scratch
+        _flush(scratch, os.O_RDWR)  # or a power cut could leave the new name on an empty file
+        if keep_as and path.exists():
+            path.replace(keep_as)
         scratch.replace(path)
+        with suppress(OSError):  # Windows and some network drives can't flush a folder
+            _flush(path.parent, os.O_RDONLY)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _flush(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_scratch(path: Path) -> None:
+    """Remove what killed writers of `path` left behind. No other process may be writing it."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}-{glob.escape(path.name)}"):
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_bytes(path: Path, content: bytes | memoryview, keep_as: Path | None = None) -> None:
+    with replacing(path, keep_as) as scratch:
+        scratch.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,7 @@
 """The config schema, and the one way in which every entry point composes and checks it."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -17,31 +18,32 @@ from omegaconf.errors import OmegaConfBaseException
 from mirrorlab.app.paths import HOME
 from mirrorlab.app.potential_config import NAME, PotentialSettings
 from mirrorlab.app.study_config import with_study_files
+from mirrorlab.deep import processes
+from mirrorlab.deep.datasets import TITLES, DataSettings
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.models import DEFAULT_MODEL
+from mirrorlab.deep.recipe import OPTIMIZERS, Recipe
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
 from mirrorlab.linear.problems import Design
 from mirrorlab.studies.linear_sweep import Protocol
 
 CONF = HOME / "conf"
+_DATA_NAMES = {title: name for name, title in TITLES.items()}
 
 OmegaConf.register_new_resolver("divide", lambda a, b: a / b if b else math.nan, replace=True)
+OmegaConf.register_new_resolver("gpus_for", lambda device: None if device == "cpu" else 1, replace=True)
+OmegaConf.register_new_resolver("data_named", lambda title: _DATA_NAMES.get(title, title), replace=True)
 
 
 @dataclass
 class StudySettings:
     name: str = MISSING
-    images: str = MISSING
+    images: str = MISSING  # the study's own, until Settings puts in those that are used
 
     def __post_init__(self) -> None:
         require(bool(NAME.fullmatch(self.name)), "study.name", self.name, "letters, digits, _ . or -")
-        require(self.images in ("digits", "CIFAR-10"), "study.images", self.images, "digits or CIFAR-10")
-
-
-@dataclass
-class DataSettings:
-    root: str | None = None
+        require(self.images in _DATA_NAMES, "study.images", self.images, f"one of {', '.join(_DATA_NAMES)}")
 
 
 @dataclass
@@ -51,6 +53,8 @@ class Settings:
     study: StudySettings = MISSING
     potential: Any = MISSING  # any keys in the config, which become PotentialSettings
     potentials: list[str] = MISSING
+    optimizer: str = MISSING
+    model: str = DEFAULT_MODEL
     seed: int = MISSING
     repeats: int = MISSING
     device: str = "auto"
@@ -77,6 +81,19 @@ class Settings:
         distinct = 0 < len(set(self.potentials)) == len(self.potentials)
         require(distinct, "potentials", self.potentials, "one or more names, each once")
         Hardware.choose(self.device, self.precision, self.compile)
+        self.study.images = self.data.title
+        self._check_optimizer()
+        if self.model != DEFAULT_MODEL:
+            require(self.train.width == Recipe.width, "train.width", self.train.width, f"left alone for {self.model}")
+
+    def _check_optimizer(self) -> None:
+        """Refuse what torch's optimizers would ignore, so that no result records a setting that it did not have."""
+        require(self.optimizer in OPTIMIZERS, "optimizer", self.optimizer, " or ".join(OPTIMIZERS))
+        if self.optimizer != "smd":
+            chosen = f"for optimizer={self.optimizer}"
+            require(self.potential.build().euclidean, "potential", self.potential.plain(), f"l2 {chosen}")
+            for key in ("scaled", "nesterov", *["momentum"] * (self.optimizer == "adagrad")):
+                require(not getattr(self.train, key), f"train.{key}", getattr(self.train, key), f"off {chosen}")
 
     @property
     def seeds(self) -> list[int]:
@@ -88,10 +105,20 @@ class Settings:
         if not file.exists():
             return []
         study = OmegaConf.merge(
-            {"potential": self.potential.plain() | {"deep_rate": self.potential.deep_rate}}, OmegaConf.load(file)
+            {"potential": self.potential.plain() | {"deep_rate": self.potential.deep_rate}},
+            OmegaConf.load(file),
+            *map(OmegaConf.load, CONF.glob(f"optimizer/{self.optimizer}.yaml")),
         )
         own = asdict(Recipe(lr=1, epochs=1)) | dict(OmegaConf.select(study, "train", default={}))
-        return [f"{key}={str(value).lower()}" for key, value in asdict(self.train).items() if value != own[key]]
+        choices = {
+            "optimizer": (self.optimizer, "smd"),
+            "model": (self.model, DEFAULT_MODEL),
+            "data": (self.data.name, _DATA_NAMES.get(OmegaConf.select(study, "study.images"))),
+            "data.size": (self.data.size, None),
+            "processes": (processes.count(), 1),  # each has BatchNorm statistics of its own
+        }
+        changes = [f"{key}={value}" for key, (value, usual) in choices.items() if value != usual]
+        return changes + [f"{key}={str(new).lower()}" for key, new in asdict(self.train).items() if new != own[key]]
 
     def network_job(self, seeds: Sequence[int]) -> Record:
         """All that decides the result of training, as plain data."""
@@ -102,6 +129,7 @@ class Settings:
             "images": self.study.images,
             "potential": self.potential.plain(),
             "seeds": list(seeds),
+            **{key: plain[key] for key in ("data", "model", "optimizer")},
             **{key: plain[key] for key in ("train", "device", "precision", "compile", "prune_percents")},
         }
 
@@ -116,6 +144,11 @@ def register() -> None:
     if "potential" in params:
         raise InputError("params.yaml chooses with potentials: [l1, linf]. Their settings are in conf/potential/")
     params["studies"] = with_study_files(params.get("studies", {}))
+    if "optimizer" in params:
+        raise InputError("params.yaml chooses with optimizers: [adam]. Their settings are in conf/optimizer/")
+    # As the group's default, so that data=mnist on the command line still wins.
+    data = params.get("data", {}).pop("name", "${data_named:${study.images}}")
+    store.store("from_params", {"name": data}, group="data")
     store.store("schema", Settings)
     store.store("params", params)
     store.store("auto", {"defaults": ["paper" if torch.cuda.is_available() else "quick"]}, group="study")
@@ -130,11 +163,20 @@ def _without_nulls(node: Any) -> Any:
 
 def checked(config: DictConfig) -> Settings:
     """Merging onto the schema again rejects the unknown keys that Hydra's `+key=value` lets in."""
-    plain = OmegaConf.to_container(config, resolve=True)
+    plain = cast(Record, OmegaConf.to_container(config, resolve=True))
+    PotentialSettings.read(plain["potential"])  # first, because a bad q would be blamed on the rate that it divides
     return cast(Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), plain)))
 
 
+def refuse_lists(overrides: Sequence[str]) -> None:
+    """Hydra would merge the files of potential=[l1,l2] into one."""
+    for override in overrides:
+        if found := re.match(r"\+*(potential|study|data|optimizer)=\[", override):
+            raise InputError(f"{found[1]} takes one name. For several, sweep with -m and name,name")
+
+
 def compose(overrides: Sequence[str]) -> Settings:
+    refuse_lists(overrides)
     with config_errors():
         register()
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
@@ -157,7 +199,9 @@ def config_errors() -> Iterator[None]:
     except ValueError as error:
         if not str(error).startswith("Config group override"):  # Hydra's answer to potential=null or potential=3
             raise
-        raise InputError("potential and study take a name, such as potential=l3 or study=quick") from error
+        raise InputError(
+            "potential, study, data and optimizer take a name, such as potential=l3 or study=quick"
+        ) from error
 
 
 def _reworded(error: BaseException) -> str:
@@ -165,8 +209,6 @@ def _reworded(error: BaseException) -> str:
     cause = beneath if isinstance(beneath, OmegaConfBaseException) else error
     message = (str(cause).splitlines() or [type(cause).__name__])[0]
     if key := getattr(cause, "full_key", None):
-        if key.startswith("hydra.runtime.choices."):
-            return f"{key.rpartition('.')[2]} takes one name. For several, sweep with -m and name,name"
         return f"unknown key {key!r}" if isinstance(cause, KeyError | AttributeError) else f"{key}: {message}"
     quoting = "a value with , = ( ) ~ or non-ASCII letters needs inner quotes, as in \"key='value'\""
     if isinstance(cause, OverrideParseException):
@@ -178,6 +220,11 @@ def announcement(settings: Settings, command: str) -> str:
     """Which study runs, and how to get the other. `command` has a {} for its name."""
     study, departures = settings.study, settings.departures()
     changed = f", changed by {' '.join(departures)}" if departures else ""
-    unused = " (data.root is not used)" if settings.data.root and study.images == "digits" else ""
+    unused = (
+        " (data.root is not used: choose data=folder or another set)"
+        if settings.data.root and study.images == "digits"
+        else ""
+    )
     other, what = ("paper", "CIFAR-10 as published") if study.name == "quick" else ("quick", "digits in minutes")
-    return f"study={study.name}: ResNet-18 on {study.images}{unused}{changed}. For {what}: {command.format(other)}"
+    model = "ResNet-18" if settings.model == DEFAULT_MODEL else settings.model
+    return f"study={study.name}: {model} on {study.images}{unused}{changed}. For {what}: {command.format(other)}"

@@ -22,9 +22,15 @@ def checkpoints(owner: str) -> Path:
     return workspace() / ".checkpoints" / owner
 
 
+def spare_checkpoints() -> Path:
+    """For when the workspace is full or read-only."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mirrorlab" / "checkpoints"
+
+
 @dataclass(frozen=True)
 class Layout:
     root: Path = Path()
+    kept_checkpoints: Path | None = None  # without DVC, finished networks stay here until every stage is done
 
     @property
     def results(self) -> Path:

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +21,13 @@ from mirrorlab.app import version
 from mirrorlab.app.config import Settings, compose
 from mirrorlab.app.exits import RunFailed, short_errors
 from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
-from mirrorlab.app.runner import Paused, train_networks
+from mirrorlab.app.runner import train_networks
+from mirrorlab.app.signals import Paused
 from mirrorlab.app.stages.configure import describe_study
 from mirrorlab.app.stages.distances import measure
-from mirrorlab.app.stages.prepare import load_images
+from mirrorlab.deep.datasets import load_images
 from mirrorlab.deep.images import ImageSet
+from mirrorlab.deep.models import DEFAULT_MODEL
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record, write_json, write_text
 from mirrorlab.report.outputs import write_outputs
@@ -35,7 +38,7 @@ from mirrorlab.report.results import Results
 TURN_SECONDS = 8 * 60
 STUDIES = ("paper", "fast")
 RATE_FACTORS = (0.4, 1.0, 2.5)
-REHEARSAL = ["study.images=digits", "train.width=4", "train.epochs=2", "train.extra_epochs=0", "train.cutout=0"]
+REHEARSAL = ["data=digits", "train.width=4", "train.epochs=2", "train.extra_epochs=0", "train.cutout=0"]
 REHEARSAL += ["train.batch_size=256", "train.target_accuracy=0"]
 
 
@@ -74,7 +77,7 @@ class Campaign:
 
     @cached_property
     def images(self) -> ImageSet:
-        return load_images(self._describe("paper")["images"], self.data_root)
+        return load_images(replace(self._compose("paper").data, root=self.data_root))
 
     def pieces(self) -> dict[str, Piece]:
         """In the order that gives the most if time runs out."""
@@ -152,7 +155,8 @@ class Campaign:
         for config in (run["config"] for results in studies for run in results.networks):
             study, name = config["study"], config["potential"]["name"]
             now = self.settings[study][name].network_job([]) if name in self.settings[study] else {}
-            if any(config[key] != now.get(key) for key in ("images", "potential", "train", "prune_percents")):
+            made = {"model": DEFAULT_MODEL, **config}  # mirrorlab 0.1.0 had no other
+            if any(made[key] != now.get(key) for key in ("images", "model", "potential", "train", "prune_percents")):
                 file = self.folder / "runs" / f"{study}-{name}-{config['seed']}.json"
                 raise InputError(f"{file} was made with other settings than today's study={study}: delete it")
         return studies

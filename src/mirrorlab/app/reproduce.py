@@ -1,9 +1,11 @@
 """`mirrorlab reproduce`: the stages of dvc.yaml, in one process and without DVC."""
 
 import argparse
+import hashlib
+import shutil
 from pathlib import Path
 
-from mirrorlab.app.paths import Layout, new_folder
+from mirrorlab.app.paths import Layout, checkpoints, new_folder
 
 
 def reproduce(arguments: list[str]) -> None:
@@ -11,13 +13,15 @@ def reproduce(arguments: list[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as study=paper data.root=/data")
     overrides = parser.parse_args(arguments).overrides
 
-    from mirrorlab.app.stages import configure, distances, generate, linear, prepare, report, rival, study, train
+    from mirrorlab.app.stages import configure, distances, generate, linear, report, rival, study, train
+    from mirrorlab.deep.datasets import DataSettings, load_images
 
     configs = configure.resolve(overrides, "mirrorlab reproduce study={}")
     chosen = configs["study"]
-    images = prepare.load_images(chosen["images"], configs["prepare"]["root"])  # bad data must leave nothing behind
+    images = load_images(DataSettings(**configs["prepare"]))  # bad data must leave nothing behind
     taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
-    layout = Layout(new_folder(Path("runs"), f"{chosen['study']}-all") if taken else Path())
+    kept = checkpoints("reproduce") / hashlib.sha256(repr(overrides).encode()).hexdigest()[:16]
+    layout = Layout(new_folder(Path("runs"), f"{chosen['study']}-all") if taken else Path(), kept)
     configure.write(layout, configs)
     images.save(layout.images)
     generate.run(layout)
@@ -32,3 +36,4 @@ def reproduce(arguments: list[str]) -> None:
             stage.run(layout, name)
     distances.run(layout)
     report.run(layout)
+    shutil.rmtree(kept, ignore_errors=True)

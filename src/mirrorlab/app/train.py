@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import hydra
@@ -11,14 +12,20 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from mirrorlab.app.config import CONF, Settings, announcement, checked, config_errors, register
+from mirrorlab.app import launchers, signals
+from mirrorlab.app.config import CONF, Settings, announcement, checked, config_errors, refuse_lists, register
+from mirrorlab.app.console import say, warn
 from mirrorlab.app.exits import RunFailed, short_errors
 from mirrorlab.app.paths import checkpoints, new_folder
+from mirrorlab.deep import processes
+from mirrorlab.deep.datasets import load_images
+from mirrorlab.deep.hardware import Hardware
 from mirrorlab.errors import InputError
 from mirrorlab.files import read_json, write_json
 from mirrorlab.outcome import DIVERGED
 
 _PIPELINE_KEYS = ("potentials", "repeats", "together", "synthetic", "linear", "studies", "optimizers")
+_STOPPED = "Stopped after a checkpoint of each job that was running. The same command resumes."
 
 
 def main() -> None:
@@ -26,20 +33,33 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"
     program = "python -m src.train" if sys.argv[0].endswith(".py") else "mirrorlab train"
     # Lists the finished cells of a sweep until it ends, so that repeating an interrupted one skips them.
-    finished = checkpoints("sweeps") / hashlib.sha256(repr(sys.argv[1:]).encode()).hexdigest()[:16]
+    cells = [word for word in sys.argv[1:] if not word.lstrip("+").startswith(("hydra/launcher", "hydra.launcher"))]
+    finished = checkpoints("sweeps") / hashlib.sha256(repr(cells).encode()).hexdigest()[:16]
 
     @hydra.main(str(CONF), "config", version_base="1.3")
     def job(config: DictConfig) -> None:
         _job(config, program, finished)
 
-    with short_errors():
+    with short_errors(), launchers.launching():
         try:
             with config_errors():
+                refuse_lists(sys.argv[1:])
                 register()
                 job()
-        except (InputError, RunFailed):
-            shutil.rmtree(finished, ignore_errors=True)
+        except Exception as error:
+            if signals.stop_requested():
+                raise signals.Paused(_STOPPED) from error
+            if type(error).__module__.startswith(("submitit", "joblib")):
+                raise RunFailed(f"{str(error).splitlines()[0]} The same command resumes the sweep.") from error
+            if isinstance(error, InputError | RunFailed):
+                _forget(finished)
             raise
+        _forget(finished)
+
+
+def _forget(finished: Path) -> None:
+    """Hydra raises only a sweep's first failure, and a later cell may still have work to resume."""
+    if processes.rank() == 0 and not any(finished.glob("*/unfinished")):
         shutil.rmtree(finished, ignore_errors=True)
 
 
@@ -50,11 +70,19 @@ def _job(config: DictConfig, program: str, finished: Path) -> None:
             _train(_settings(config, program), None)
         return
     # Hydra goes on after a cell fails, and raises the first failure at the end.
+    cell = finished / str(launch.job.num)
     try:
-        with config_errors():
-            _train(_settings(config, program), finished / str(launch.job.num))
+        with launchers.seat(finished, config.device) as device, config_errors():
+            if signals.stop_requested():
+                raise signals.Paused
+            _train(_settings(config, program), cell, device)
     except InputError as error:
-        print(f"{' '.join(launch.overrides.task)}: not run: {error}", file=sys.stderr)
+        warn(f"{' '.join(launch.overrides.task)}: not run: {error}")
+        (cell / "unfinished").unlink(missing_ok=True)
+        raise
+    except signals.Paused as stop:
+        if launchers.in_worker():  # as an ordinary failure, or joblib would kill the workers that are still saving
+            raise InterruptedError(_STOPPED) from stop
         raise
 
 
@@ -63,30 +91,38 @@ def _settings(config: DictConfig, program: str) -> Settings:
     for override in launch.overrides.task:
         if override.lstrip("+").partition("=")[0].partition(".")[0] in _PIPELINE_KEYS:
             raise InputError(f"{override} is for the pipeline. To train several by hand: -m potential=l1,linf seed=0,1")
-    print(announcement(settings, program + " study={}"), flush=True)
+    if processes.rank() == 0:
+        say(announcement(settings, program + " study={}"))
     settings.potential.rename_if_changed()
     return settings
 
 
-def _train(settings: Settings, cell: Path | None) -> None:
+def _train(settings: Settings, cell: Path | None, device: str | None = None) -> None:
     # Imported once the settings are known to be good, because they take seconds.
     from mirrorlab.app.runner import run_key, train_networks
-    from mirrorlab.app.stages.prepare import load_images
     from mirrorlab.app.tracking import Tracker
 
-    name = f"{settings.study.name}-{settings.potential.name}-seed{settings.seed}"
-    job, images = settings.network_job([settings.seed]), load_images(settings.study.images, settings.data.root)
+    method = settings.potential.name if settings.optimizer == "smd" else settings.optimizer
+    name, leads = f"{settings.study.name}-{method}-seed{settings.seed}", processes.rank() == 0
+    job, images = settings.network_job([settings.seed]), load_images(settings.data)
     note = cell and cell / f"{run_key(job, images)}.json"
-    if note and note.exists():
-        status = read_json(note)["status"]
-        print(f"{name}: {status} before the sweep was interrupted")
+    job |= settings.pacing() | {"device": device or settings.device}
+    processes.join(Hardware.choose(job["device"]).device)
+    if status := processes.leaders(note and note.exists() and read_json(note)["status"]):
+        if leads:
+            say(f"{name}: {status} before the sweep was interrupted")
     else:
         parent = Path(HydraConfig.get().runtime.output_dir)
-        tracker = Tracker(f"{settings.study.name}-{images.name}")
-        job |= settings.pacing()
-        [result] = train_networks(job, images, lambda _: new_folder(parent, name), checkpoints("by-hand"), tracker)
-        status = result["status"]
-        if note:
-            write_json(note, {"status": status})
-    if status == DIVERGED:
+        tracker = Tracker(f"{settings.study.name}-{images.name}") if leads else None
+        if cell and leads:
+            with suppress(OSError):
+                cell.mkdir(parents=True, exist_ok=True)
+                (cell / "unfinished").touch()
+        for result in train_networks(job, images, lambda _: new_folder(parent, name), checkpoints("by-hand"), tracker):
+            status = result["status"]
+            if note:
+                with suppress(OSError):  # at worst, a repeated sweep trains this cell again
+                    note.with_name("unfinished").unlink(missing_ok=True)
+                    write_json(note, {"status": status})
+    if status == DIVERGED and leads:
         raise RunFailed(f"{name} diverged at train.lr={settings.train.lr:g}")

@@ -1,7 +1,7 @@
 """What a trained network looks like: its weights' sizes, how it takes pruning, and how far it went."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,30 +13,38 @@ from mirrorlab.histogram import log_histogram
 from mirrorlab.potentials import Potential, Scaled
 
 _PIECE = 1 << 16
-_KINDS = {"convolution": nn.Conv2d, "batchnorm": nn.BatchNorm2d}
+_KINDS = {"convolution": nn.Conv2d, "batchnorm": nn.BatchNorm2d, "linear": nn.Linear}
 
 
 def _weights(network: nn.Module, kind: type[nn.Module]) -> list[Tensor]:
-    return [m.get_parameter("weight").detach() for m in network.modules() if isinstance(m, kind)]
+    found = (getattr(m, "weight", None) for m in network.modules() if isinstance(m, kind))
+    return [weight.detach() for weight in found if isinstance(weight, nn.Parameter)]
 
 
 def _sizes(weights: Sequence[Tensor]) -> np.ndarray:
-    return torch.cat([w.abs().flatten() for w in weights]).cpu().numpy()
+    return torch.cat([w.abs().flatten() for w in weights] or [torch.empty(0)]).cpu().numpy()
 
 
 def histograms(network: nn.Module) -> Record:
     return {name: log_histogram(_sizes(_weights(network, kind))) for name, kind in _KINDS.items()}
 
 
-def pruned_accuracies(model: Classifier, images: Tensor, labels: Tensor, percents: Sequence[float]) -> list[Record]:
+def pruned_accuracies(
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    percents: Sequence[float],
+    between: Callable[[], None] = lambda: None,
+) -> list[Record]:
     """Accuracy with each share of the smallest convolution weights set to zero, without retraining."""
-    if not percents:
+    if not percents or not _weights(model, nn.Conv2d):
         return []
     model = copy.deepcopy(model)
     weights = _weights(model, nn.Conv2d)
     ordered = np.sort(_sizes(weights))
     rows = []
     for percent in sorted(percents):
+        between()
         if count := round(len(ordered) * percent / 100):
             for w in weights:
                 w.masked_fill_(w.abs() <= float(ordered[count - 1]), 0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
+from mirrorlab.deep import processes
 from mirrorlab.errors import InputError, require
 from mirrorlab.update import can_compile_for
 
@@ -22,6 +23,7 @@ class Hardware:
     precision: str = "float32"  # of the forward and backward passes only
     compile: bool = False
     capture: bool = False  # replay the step as a CUDA graph
+    processes: int = 1  # that share each batch
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", compile: bool | None = None) -> "Hardware":
@@ -37,7 +39,9 @@ class Hardware:
             raise InputError(f"compile=true needs {'Triton' if cuda else 'a C++ compiler'}: use compile=false")
         # On a CPU, compiling takes longer than it saves in a short run.
         compiled = can_compile_for(where) if compile is None else compile
-        return cls(str(where), precision, compiled, capture=cuda and compile is not False)
+        return cls(
+            str(where), precision, compiled, cuda and compile is not False and processes.count() == 1, processes.count()
+        )
 
     @property
     def is_cuda(self) -> bool:
@@ -80,9 +84,13 @@ def _device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     known = name in ("cpu", "cuda") or (kind == "cuda" and index.isdecimal())
     require(known, "device", name, "auto, cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
-        raise InputError(f"device={name}, but PyTorch finds {count or 'no'} CUDA GPU{'s' * (count > 1)}")
-    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
+    if kind == "cpu":
+        return torch.device(kind)
+    number = int(index or 0) + processes.local_rank()  # under torchrun, a GPU for each process
+    if number >= (count := torch.cuda.device_count()):
+        asked = f"device={name}" + f" with {processes.count()} processes" * (processes.count() > 1)
+        raise InputError(f"{asked}, but PyTorch finds {count or 'no'} CUDA GPU{'s' * (count > 1)}")
+    return torch.device(kind, number)
 
 
 def _has_native_bf16(device: torch.device) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mirrorlab.errors import require
 
+OPTIMIZERS = ("smd", "adam", "adagrad")
 _WARM_UP_SHARE = 0.1
 _FINAL_RATE_SHARE = 0.02
 _CHOICES = {

@@ -8,7 +8,9 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim import Adagrad, Adam, Optimizer
 
+from mirrorlab.deep import processes
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
@@ -25,13 +27,14 @@ class Classifier(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, images: ImageSet, hardware: Hardware) -> None:
+    def __init__(self, network: nn.Module, images: ImageSet, hardware: Hardware, familiar: bool = True) -> None:
+        """A network that is not `familiar` may rely on the usual layout, or do what the compiler can't follow."""
         super().__init__()
-        self.network, self.hardware = network, hardware
+        self.network, self.hardware, self.familiar = network, hardware, familiar
         self.register_buffer("mean", torch.tensor(images.mean, dtype=torch.float32))
         self.register_buffer("deviation", torch.tensor(images.deviation, dtype=torch.float32))
         # Tensor cores gain from channels-last in half precision only. A CPU gains in both.
-        last = hardware.precision == "bfloat16" or not hardware.is_cuda
+        last = familiar and (hardware.precision == "bfloat16" or not hardware.is_cuda)
         self.layout = torch.channels_last if last else torch.contiguous_format
         self.to(hardware.device, memory_format=self.layout)  # type: ignore[call-overload]
 
@@ -40,14 +43,19 @@ class Classifier(nn.Module):
         with self.hardware.autocast():
             return self.network(inputs.contiguous(memory_format=self.layout)).to(inputs.dtype)
 
-    @torch.no_grad()
     def accuracy(self, images: Tensor, labels: Tensor) -> float:
         """Per cent correct in evaluation mode."""
+        return 100 * self.correct(images, labels) / len(labels)
+
+    @torch.no_grad()
+    def correct(self, images: Tensor, labels: Tensor) -> int:
+        if not len(labels):
+            return 0
         self.eval()
-        size = 1000 if self.hardware.is_cuda else 200
-        guesses = torch.cat([self(part).argmax(1) for part in images.split(size)])
+        size = (1000 if self.hardware.is_cuda else 200) * 32**2 // max(32, images.shape[1]) ** 2
+        guesses = torch.cat([self(part.to(labels.device)).argmax(1) for part in images.split(max(size, 1))])
         self.train()
-        return 100 * int((guesses == labels).sum()) / len(labels)
+        return int((guesses == labels).sum())
 
 
 def _loss(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,19 +66,26 @@ def _loss(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Ten
 
 
 @cache
-def _compiled_loss() -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor]]:
-    return torch.compile(_loss, fullgraph=True, dynamic=False)
+def _compiled_loss(whole: bool) -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    return torch.compile(_loss, fullgraph=whole, dynamic=False)
 
 
 class Step:
     """Forward pass, backward pass and mirror update. The host reads nothing back: see `totals`."""
 
-    def __init__(self, model: Classifier, potential: Potential, recipe: Recipe) -> None:
+    def __init__(self, model: Classifier, potential: Potential, recipe: Recipe, optimizer: str = "smd") -> None:
         self.model, self.hardware, self.batch_size = model, model.hardware, recipe.batch_size
-        self.rate = torch.zeros((), dtype=torch.float64, device=model.mean.device)
-        self.totals = self.rate.new_zeros(2)  # summed loss, right answers
-        self.optimizer = SMD(
-            model.parameters(),
+        self.totals = torch.zeros(2, dtype=torch.float64, device=model.mean.device)  # summed loss, right answers
+        # torch's own optimizers read their rate on the host, so they can't be captured.
+        self.rate = self.totals.new_zeros((), device=None if optimizer == "smd" else "cpu")
+        self.optimizer = self._mirror(potential, recipe) if optimizer == "smd" else self._adaptive(optimizer, recipe)
+        self.compile_seconds = 0.0
+        self._warm_ups_left = WARM_UP_STEPS if self.hardware.compile or self.hardware.capture else 0
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def _mirror(self, potential: Potential, recipe: Recipe) -> Optimizer:
+        return SMD(
+            self.model.parameters(),
             lr=self.rate,
             potential=potential,
             momentum=recipe.momentum,
@@ -80,12 +95,17 @@ class Step:
             scaled=recipe.scaled,
             watch_weights=False,
         )
-        self.compile_seconds = 0.0
-        self._warm_ups_left = WARM_UP_STEPS if self.hardware.compile or self.hardware.capture else 0
-        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def _adaptive(self, name: str, recipe: Recipe) -> Optimizer:
+        assert not self.hardware.capture
+        weights, decay = self.model.parameters(), recipe.weight_decay
+        if name == "adam":
+            return Adam(weights, recipe.lr, (recipe.momentum, 0.999), weight_decay=decay, fused=True)
+        return Adagrad(weights, recipe.lr, weight_decay=decay, fused=None if self.hardware.is_cuda else True)
 
     def __call__(self, images: Tensor, labels: Tensor, rate: Tensor) -> None:
         self.rate.copy_(rate)
+        self.optimizer.param_groups[0]["lr"] = self.rate if isinstance(self.optimizer, SMD) else float(rate)
         if len(labels) != self.batch_size:
             # An epoch's odd last batch is not worth a second compile.
             self._run(images, labels, compiled=False)
@@ -99,8 +119,16 @@ class Step:
             self._run(images, labels, self.hardware.compile)
 
     def _run(self, images: Tensor, labels: Tensor, compiled: bool) -> None:
-        loss, scores = (_compiled_loss() if compiled else _loss)(self.model, images, labels)
-        loss.backward()
+        loss_of = _compiled_loss(self.model.familiar) if compiled else _loss
+        if self.hardware.processes == 1:
+            loss, scores = loss_of(self.model, images, labels)
+            loss.backward()
+        else:
+            own_images, own_labels, weight = processes.share(images, labels)
+            loss, scores = loss_of(self.model, own_images, own_labels)
+            (weight * loss).backward()
+            scores = scores * (weight * len(labels) / len(own_labels))
+            processes.add_up([scores, *(p.grad for p in self.model.parameters() if p.grad is not None)])
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.totals += scores

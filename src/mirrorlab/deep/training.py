@@ -7,15 +7,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mirrorlab.deep import processes
 from mirrorlab.deep.batches import Batches
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.images import ImageSet
+from mirrorlab.deep.models import DEFAULT_MODEL, is_builtin
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.deep.resnet import resnet18
 from mirrorlab.deep.step import Classifier, Step
+from mirrorlab.deep.weights import Blueprint
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
@@ -40,16 +43,26 @@ class Training:
     A stretch is an epoch on a GPU, where looking means waiting, and one step on a CPU, where it is free.
     """
 
-    def __init__(self, potential: Potential, recipe: Recipe, images: ImageSet, seed: int, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        potential: Potential,
+        recipe: Recipe,
+        images: ImageSet,
+        seed: int,
+        hardware: Hardware,
+        optimizer: str = "smd",
+        model: str = DEFAULT_MODEL,
+    ) -> None:
         self.recipe, self.hardware, self.seed = recipe, hardware, seed
         self.images = images = images.with_validation(recipe.validation)
-        self.model = Classifier(resnet18(seed, images.channels, recipe.width, recipe.start), images, hardware)
-        self.step = Step(self.model, potential, recipe)
+        self.blueprint = Blueprint.of(model, recipe, images)
+        self.model = Classifier(self.blueprint.build(seed), images, hardware, is_builtin(model))
+        self.step = Step(self.model, potential, recipe, optimizer)
         self.batches = Batches(images, recipe, seed, hardware.device)
-        self.train_set = self._on_device(images.train_images), self.batches.labels
-        self.held_set = self._on_device(images.held_images), self._on_device(images.held_labels)
+        self.train_set, self.held_set = self.batches.train_set, self.batches.held_set
         self.progress = Progress()
-        self._epoch: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._epoch: Sequence[tuple[Tensor, Tensor]] = []
+        self._rates: Sequence[Tensor] = []
         self._stretch_began: float | None = None
         self._stream = torch.cuda.Stream(hardware.device) if hardware.is_cuda else None
 
@@ -62,18 +75,26 @@ class Training:
         """Queue one step, and say whether the stretch goes on."""
         if self._stretch_began is None:
             self._stretch_began = time.perf_counter()
+            self._seed_dropout()
             if self._stream is not None:
                 self._stream.wait_stream(torch.cuda.current_stream())
         number, position = divmod(self.progress.steps, len(self.batches))
         with self._own_stream():
             if position == 0 or not self._epoch:
                 self._epoch = []  # free the last epoch before the next is made
-                rates = self.recipe.rates(number, len(self.batches)).to(self.hardware.device)
-                self._epoch = [(*batch, rate) for batch, rate in zip(self.batches.epoch(number), rates, strict=True)]
-            self.step(*self._epoch[position])
+                self._rates = self.recipe.rates(number, len(self.batches)).to(self.step.rate.device).unbind()
+                self._epoch = self.batches.epoch(number)
+            self.step(*self._epoch[position], self._rates[position])
         self.progress.steps += 1
         last = position + 1 == len(self.batches) or self.progress.steps == self.most_steps
         return self.hardware.is_cuda and not last
+
+    def _seed_dropout(self) -> None:
+        """What a model draws in a stretch depends on the seed and the step alone, so a resume needs no random state."""
+        [seed] = np.random.SeedSequence([self.seed, self.progress.steps, processes.rank()]).generate_state(1)
+        device = torch.device(self.hardware.device)
+        generator = torch.cuda.default_generators[device.index] if self.hardware.is_cuda else torch.default_generator
+        generator.manual_seed(int(seed))
 
     def settle(self) -> None:
         """End a stretch: wait for the device, record a finished epoch, and decide whether to stop."""
@@ -96,10 +117,11 @@ class Training:
     def _end_epoch(self, loss: float, running_accuracy: float) -> None:
         recipe, steps = self.recipe, self.progress.steps
         whole, epoch = steps % len(self.batches) == 0, math.ceil(steps / len(self.batches))
+        processes.copy_leaders(self.model.network.buffers())  # BatchNorm's statistics, of each process's own share
         row = {"epoch": epoch, "loss": loss, "running_accuracy": running_accuracy}
         may_stop, must_stop = whole and recipe.may_stop(epoch), steps == self.most_steps
         if may_stop and recipe.fit_on == "clean":
-            row["clean_accuracy"] = self.model.accuracy(*self.train_set)
+            row["clean_accuracy"] = self._accuracy(*self.train_set)
         fitted = may_stop and recipe.is_fit(row[f"{recipe.fit_on}_accuracy"])
         if fitted or must_stop:
             # The loss is taken before each update, so it can't have seen the last one.
@@ -107,15 +129,20 @@ class Training:
                 self._stop(DIVERGED, f"the network was not finite after step {steps}")
                 return
             if "clean_accuracy" not in row:
-                row["clean_accuracy"] = self.model.accuracy(*self.train_set)
+                row["clean_accuracy"] = self._accuracy(*self.train_set)
             verb = "passed" if fitted else "had not passed"
             reason = f"{recipe.fit_on} training accuracy {verb} {recipe.target_accuracy:g}% at step {steps}"
             if not may_stop:
                 reason = f"train.max_steps ended it at step {steps}"
             self._stop(FITTED if fitted else STOPPED_SHORT, reason)
         if fitted or must_stop or (recipe.evaluate_every and epoch % recipe.evaluate_every == 0):
-            row[f"{self.images.held_out}_accuracy"] = self.model.accuracy(*self.held_set)
+            row[f"{self.images.held_out}_accuracy"] = self._accuracy(*self.held_set)
         self.progress.curve.append(row)
+
+    def _accuracy(self, images: Tensor, labels: Tensor) -> float:
+        """The processes score a part each, and so reach the same decision to stop."""
+        own = (whole.tensor_split(processes.count())[processes.rank()] for whole in (images, labels))
+        return 100 * processes.total(self.model.correct(*own)) / len(labels)
 
     def _stop(self, status: str, reason: str) -> None:
         self.progress.status, self.progress.reason = status, reason
@@ -123,13 +150,10 @@ class Training:
     def _own_stream(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
 
-    def _on_device(self, array: Any) -> Tensor:
-        return torch.tensor(array, device=self.hardware.device)
-
     def state_dict(self) -> Record:
         return {
             "network": self.model.network.state_dict(),
-            "optimizer": self.step.optimizer.state_dict(),
+            "optimizer": None if self.progress.status else self.step.optimizer.state_dict(),  # most of the size
             "totals": self.step.totals,
             "progress": asdict(self.progress),
         }
@@ -137,15 +161,15 @@ class Training:
     def load_state_dict(self, state: Record) -> None:
         """Call this before the first step: a captured graph would go on using the old tensors."""
         self.model.network.load_state_dict(state["network"])
-        self.step.optimizer.load_state_dict(state["optimizer"])
-        self.step.optimizer.param_groups[0]["lr"] = self.step.rate
+        if state["optimizer"]:
+            self.step.optimizer.load_state_dict(state["optimizer"])
         self.step.totals.copy_(state["totals"])
         self.progress = Progress(**state["progress"])
 
 
 def train(trainings: Sequence[Training], after_stretch: Callable[[], None] = lambda: None) -> None:
     """Run to the end. Runs that share a GPU take turns to queue a step, so that their kernels overlap."""
-    with trainings[0].hardware.tuned():
+    with trainings[0].hardware.tuned(), torch.random.fork_rng(devices=[]):
         while active := [training for training in trainings if training.progress.status is None]:
             queueing = active
             while queueing:

@@ -1,12 +1,10 @@
 """Bregman distances for the test of Azizan, Lale and Hassibi (arXiv 1906.03830)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mirrorlab.deep.analysis import distance
-from mirrorlab.deep.recipe import Recipe
-from mirrorlab.deep.resnet import resnet18
 from mirrorlab.files import Record
 from mirrorlab.potentials import Potential
 
@@ -17,16 +15,17 @@ def distances(
     own_seed: int,
     potentials: Mapping[str, Potential],
     seeds: Sequence[int],
-    recipe: Recipe,
+    start_for: Callable[[int], nn.Module],
+    scaled: bool,
 ) -> list[Record]:
     """D_ψ(final, start) from a run's own start under every ψ, and from every start under its own ψ."""
     rows = []
     for seed in seeds:
-        start = resnet18(seed, final["conv1.weight"].shape[1], recipe.width, recipe.start)
+        start = start_for(seed)
         ends = [final[name].cpu().contiguous() for name, _ in start.named_parameters()]
         begins = [p.detach() for p in start.parameters()]
         for name in potentials if seed == own_seed else [own_potential]:
-            value = distance(potentials[name], recipe.scaled, ends, begins)
+            value = distance(potentials[name], scaled, ends, begins)
             rows.append(
                 {
                     "potential": own_potential,

@@ -1,17 +1,18 @@
-"""The deep study of Sahoo (2020): what a finished ResNet-18 run reports."""
+"""The deep study of Sahoo (2020): what a finished run reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mirrorlab.deep.analysis import histograms, pruned_accuracies
-from mirrorlab.deep.resnet import resnet18
 from mirrorlab.deep.training import Training
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED
 
 
-def summarize(training: Training, prune_percents: Sequence[float]) -> Record:
-    """Accuracies are in per cent. A diverged run has none."""
-    progress, images, recipe = training.progress, training.images, training.recipe
+def summarize(
+    training: Training, prune_percents: Sequence[float], between: Callable[[], None] = lambda: None
+) -> Record:
+    """Accuracies are in per cent. A diverged run has none. `between` is called before each slow part."""
+    progress, images = training.progress, training.images
     network = training.model.network
     metrics = {
         "epochs": progress.steps / len(training.batches),
@@ -25,6 +26,7 @@ def summarize(training: Training, prune_percents: Sequence[float]) -> Record:
         "reason": progress.reason,
         "data": images.name,
         "data_hash": images.digest,
+        "classes": list(images.classes),
         "held_out": images.held_out,
         "held_out_size": len(images.held_labels),
         "parameters": sum(p.numel() for p in network.parameters()),
@@ -43,9 +45,9 @@ def summarize(training: Training, prune_percents: Sequence[float]) -> Record:
         clean_train_accuracy=last["clean_accuracy"],
         **{held: last[held]},
     )
-    start = resnet18(training.seed, images.channels, recipe.width, recipe.start)
+    start = training.blueprint.build(training.seed)
     result["histograms"] = {"start": histograms(start), "final": histograms(network)}
     with training.hardware.tuned():
-        pruned = pruned_accuracies(training.model, *training.held_set, prune_percents)
+        pruned = pruned_accuracies(training.model, *training.held_set, prune_percents, between)
     result["pruning"] = [{"percent": 0, "accuracy": last[held]}, *pruned]
     return result

@@ -38,7 +38,7 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
         "study": describe_study(each),
         "pacing": base.pacing(),
         "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
-        "prepare": {"images": base.study.images, "root": base.data.root},
+        "prepare": asdict(base.data),
         "others": {"studies": list(base.studies), "optimizers": base.optimizers},
     }
     for name, values in base.studies.items():
@@ -61,6 +61,7 @@ def describe_study(each: dict[str, Settings]) -> Record:
     return {
         "study": base.study.name,
         "images": base.study.images,
+        "model": base.model,
         "seeds": base.seeds,
         "potentials": potentials,
     }

@@ -1,11 +1,11 @@
 """Measure the Bregman distances of every network that fits its training set."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.potential_config import build
-from mirrorlab.deep import checkpoint
-from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.weights import read_weights
 from mirrorlab.files import Record, read_json, write_json
 from mirrorlab.outcome import FITTED
 from mirrorlab.studies.nearest import distances
@@ -21,7 +21,8 @@ def measure(folder: Path, study: Record) -> list[Record]:
     result = read_json(folder / "result.json")
     if result["status"] != FITTED:
         return []
-    config, final = result["config"], checkpoint.load(folder / "weights.pt")["network"]
+    config, (final, blueprint, _) = result["config"], read_weights(folder)
+    start = replace(blueprint, model=study["model"]).build  # the settings choose what is imported, never a result
     potentials = {name: build({"name": name, **entry}) for name, entry in study["potentials"].items()}
-    name, recipe = config["potential"]["name"], Recipe(**config["train"])
-    return distances(final, name, config["seed"], potentials, study["seeds"], recipe)
+    name, scaled = config["potential"]["name"], config["train"]["scaled"]
+    return distances(final, name, config["seed"], potentials, study["seeds"], start, scaled)

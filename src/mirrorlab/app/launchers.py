@@ -1,0 +1,110 @@
+"""What Hydra's launchers leave to the job: sharing a machine's cores and GPUs, and stopping together."""
+
+import math
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from mirrorlab.app import signals
+from mirrorlab.app.config import CONF
+from mirrorlab.app.console import say
+from mirrorlab.deep.checkpoint import first_free
+
+_AT_ONCE = "MIRRORLAB_JOBS_AT_ONCE"  # how the process that launches tells its workers
+_until_the_end = ExitStack()
+
+
+@contextmanager
+def launching() -> Iterator[None]:
+    """Around a whole sweep: gives the launchers the defaults in conf/hydra/tuned/, and undoes what `Plan` does."""
+    Plugins.instance()  # which stores their own defaults
+    store = ConfigStore.instance()
+    for file in (CONF / "hydra" / "tuned").glob("*.yaml"):
+        if file.name in store.list("hydra/launcher"):
+            tuned = OmegaConf.merge(store.load(f"hydra/launcher/{file.name}").node, OmegaConf.load(file))
+            store.store(file.stem, tuned, group="hydra/launcher")
+    with _until_the_end:
+        yield
+
+
+class Plan(Callback):
+    """Settles how many jobs share this machine, which takes the size of the sweep."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        launcher, cells = config.hydra.launcher, _cells(config)
+        kind = launcher._target_.rpartition(".")[2]
+        if kind in ("SlurmLauncher", "LocalLauncher"):
+            say(f"Submitting the jobs. Their output goes to {Path(launcher.submitit_folder).parent}")
+        if kind not in ("JoblibLauncher", "LocalLauncher"):
+            return
+        gpus = torch.cuda.device_count() if config.device in ("auto", "cuda") else 0
+        asked = launcher.get("n_jobs", -1)
+        room = gpus or (1 if str(config.device).startswith("cuda") else _cores())
+        at_once = int(min(cells, room if asked == -1 else joblib.effective_n_jobs(asked)))
+        with read_write(launcher):
+            if kind == "LocalLauncher":  # it hides every GPU that it is not told of
+                launcher.gpus_per_node = launcher.gpus_per_node or torch.cuda.device_count()
+            else:
+                launcher.n_jobs, launcher.batch_size = at_once, "1"
+                if at_once > 1:  # joblib would kill its workers before they had saved
+                    _until_the_end.enter_context(signals.deferred(_stop_workers))
+        os.environ[_AT_ONCE] = str(at_once)
+        _until_the_end.callback(os.environ.pop, _AT_ONCE)
+
+
+def _cells(config: DictConfig) -> float:
+    """Infinite if the sweeper makes them up as it goes."""
+    if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
+        return math.inf
+    words = [f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()]
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    overrides = {each.key_or_group: each for each in parser.parse_overrides([*words, *config.hydra.overrides.task])}
+    return math.prod(len(list(each.sweep_string_iterator())) for each in overrides.values() if each.is_discrete_sweep())
+
+
+def _cores() -> int:
+    return joblib.cpu_count(only_physical_cores=True)
+
+
+def _stop_workers() -> None:
+    for worker in multiprocessing.active_children():
+        worker.terminate()
+
+
+def in_worker() -> bool:
+    """Whether this is one of joblib's processes, which go on from cell to cell."""
+    return _AT_ONCE in os.environ and multiprocessing.parent_process() is not None
+
+
+@contextmanager
+def seat(folder: Path, device: str) -> Iterator[str]:
+    """Take this job's share of the cores, and yield its device. Jobs get GPUs in the order that these come free."""
+    if in_worker():
+        # For good, because a worker that dies between two cells takes the others with it.
+        _until_the_end.enter_context(signals.deferred())
+    if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
+        torch.set_num_threads(min(torch.get_num_threads(), int(cores)))
+    if _AT_ONCE not in os.environ:
+        yield device
+        return
+    at_once, gpus = int(os.environ[_AT_ONCE]), torch.cuda.device_count()
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), _cores() // at_once)))
+    while True:
+        with first_free(folder, "seat") as number:
+            if number < at_once:
+                yield f"cuda:{number % gpus}" if gpus and device in ("auto", "cuda") else device
+                return
+        time.sleep(0.5)  # submitit's local executor starts every job at once

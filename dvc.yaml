@@ -63,7 +63,7 @@ stages:
         - src/mirrorlab/potentials
         - src/mirrorlab/regularized.py
         - src/mirrorlab/studies/${key}.py
-        - src/mirrorlab/update.py
+        - src/mirrorlab/update
       outs:
         - results/studies/${key}.json
 
@@ -85,7 +85,7 @@ stages:
       - src/mirrorlab/optim.py
       - src/mirrorlab/potentials
       - src/mirrorlab/studies/networks.py
-      - src/mirrorlab/update.py
+      - src/mirrorlab/update
     outs:
       - results/networks/${item.potential}
 
@@ -100,7 +100,7 @@ stages:
       - src/mirrorlab/optim.py
       - src/mirrorlab/potentials
       - src/mirrorlab/studies/nearest.py
-      - src/mirrorlab/update.py
+      - src/mirrorlab/update
     outs:
       - results/distances.json
 

@@ -1,44 +1,102 @@
-"""One optimizer step beside the textbook update, with torch.optim.SGD as the floor."""
+"""One optimizer step beside the textbook update, with torch.optim.SGD as the floor.
 
+Arguments choose the models, as in `python -m benchmarks.optimizer_step resnet small`.
+"""
+
+import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from benchmarks import textbook
-from benchmarks.timing import POTENTIALS, race, seconds, show
-from mirrorlab import SMD, PNorm
+from benchmarks.timing import race, seconds, show
+from mirrorlab import SMD, ElasticNet, Hypentropy, PNorm, Potential
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.resnet import resnet18
 
 RATE = 1e-4
-MODELS: dict[str, Callable[[], nn.Module]] = {
-    "MLP, 0.1M": lambda: nn.Sequential(nn.Linear(784, 128), nn.Linear(128, 10)),
-    "ResNet-18, 11M": partial(resnet18, 0),
+Map = Callable[[Tensor], Tensor]
+
+
+def many_small() -> nn.Module:
+    widths = [16 + 7 * layer % 49 for layer in range(251)]
+    return nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.LayerNorm(b)) for a, b in pairwise(widths)))
+
+
+def transformer() -> nn.Module:
+    layers = [nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(11)]
+    return nn.Sequential(nn.Embedding(30_000, 768), *layers)
+
+
+MODELS: dict[str, tuple[str, Callable[[], nn.Module], int]] = {
+    "mlp": ("MLP, 0.1M", lambda: nn.Sequential(nn.Linear(784, 128), nn.Linear(128, 10)), 100),
+    "small": ("1,000 small tensors, 0.4M", many_small, 10),
+    "resnet": ("ResNet-18, 11M", partial(resnet18, 0), 3),
+    "transformer": ("Transformer, 101M", transformer, 1),
 }
 
 
-def measure(name: str, q: float) -> list[str]:
+class OwnPower(Potential):
+    """What a user would write."""
+
+    separable = True
+
+    def value(self, w: Tensor) -> Tensor:
+        return w.abs().pow(4).sum() / 4
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return w.sign() * w.abs() ** 3
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return z.sign() * z.abs() ** (1 / 3)
+
+
+def power(exponent: float) -> Map:
+    return lambda x: x.sign() * x.abs() ** exponent
+
+
+# Each with its two maps as the textbook writes them.
+POTENTIALS: dict[str, tuple[Potential, Map, Map]] = {
+    **{f"q = {q:g}": (PNorm(q), power(q - 1), power(1 / (q - 1))) for q in (1.1, 3, 10)},
+    "hypentropy": (Hypentropy(0.1), lambda w: (w / 0.1).asinh(), lambda z: 0.1 * z.sinh()),
+    "elastic net": (ElasticNet(0.1), lambda w: w + 0.1 * w.sign(), lambda z: z.sign() * (z.abs() - 0.1).relu()),
+    "a user's own": (OwnPower(), power(3), power(1 / 3)),
+}
+
+
+@torch.no_grad()
+def textbook_step(parameters: list[nn.Parameter], mirror: Map, inverse: Map) -> None:
+    for p in parameters:
+        p.copy_(inverse(mirror(p) - RATE * p.grad))
+
+
+def measure(model: str, name: str) -> list[str]:
+    title, build, calls = MODELS[model]
+    psi, mirror, inverse = POTENTIALS[name]
+
     def parameters() -> list[nn.Parameter]:
-        found = list(MODELS[name]().to(Hardware.choose().device).parameters())
+        found = list(build().to(Hardware.choose().device).parameters())
         for p in found:
             p.grad = torch.randn_like(p)
         return found
 
     steps = {
-        "textbook": partial(textbook.mirror_step, parameters(), q, RATE),
-        "eager": SMD(parameters(), RATE, PNorm(q), fused=False).step,
-        "fused": SMD(parameters(), RATE, PNorm(q), fused=True).step,
+        "textbook": partial(textbook_step, parameters(), mirror, inverse),
+        "eager": SMD(parameters(), RATE, psi, fused=False).step,
+        "fused": SMD(parameters(), RATE, psi, fused=True).step,
         "sgd": torch.optim.SGD(parameters(), RATE, fused=True).step,
     }
-    first = {key: seconds(step) for key, step in steps.items()}
-    times = race(steps, rounds=9, calls=5 if "ResNet" in name else 200)
+    first = {key: seconds(step, 2) for key, step in steps.items()}
+    times = race(steps, rounds=7, calls=calls)
     shown = {key: f"{1000 * time:.3g}" for key, time in times.items()}
     ours = [f"{shown[key]} ({times['textbook'] / times[key]:.1f}×)" for key in ("eager", "fused")]
-    return [name, f"{q:g}", shown["textbook"], *ours, shown["sgd"], f"{first['fused']:.1f}"]
+    return [title, name, shown["textbook"], *ours, shown["sgd"], f"{2 * first['fused']:.1f}"]
 
 
 if __name__ == "__main__":
-    header = ["Model", "q", "Textbook", "`fused=False`", "`fused=True`", "Fused SGD", "Compiling (s)"]
-    show("Optimizer step in ms", header, [measure(name, q) for name in MODELS for q in POTENTIALS.values()])
+    header = ["Model", "Potential", "Textbook", "`fused=False`", "`fused=True`", "Fused SGD", "Compiling (s)"]
+    cases = [(model, name) for model in sys.argv[1:] or MODELS for name in POTENTIALS]
+    rows = [measure(model, name) for model, name in cases if model == "resnet" or name.startswith("q")]
+    show("Optimizer step in ms", header, rows)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import torch
 
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.report.tables import Table
+from mirrorlab.report.parts import Table
 
 POTENTIALS = {"l1": 1.1, "l2": 2.0, "l3": 3.0, "linf": 10.0}
 
@@ -31,4 +31,4 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int, calls: int
 
 def show(title: str, header: list[str], rows: list[list[str]], device: str = "auto") -> None:
     print(f"\n{title}. {Hardware.choose(device).name}, torch {torch.__version__}\n")
-    print(Table(header, rows).markdown(), flush=True)
+    print(Table(title, header, rows).markdown(), flush=True)

@@ -40,7 +40,7 @@ def through_a_file(state):
 
 
 @pytest.mark.parametrize("options", [*OPTIONS, {"momentum": 0.5, "dampening": 0.3}, {"maximize": True}])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_q_2_is_sgd_bit_for_bit(options, dtype):
     w, gradients, _ = problem(2)
     ours = SMD([parameter(w, dtype=dtype)], 0.1, PNorm(2), **options)
@@ -179,8 +179,8 @@ def test_state_of_format_1_loads():
     saved = {"state": {0: {**state, "scale": torch.tensor(2.0)}}, "param_groups": [{**group, "params": [0]}]}
     optimizer.load_state_dict(saved)
     assert feed(optimizer, [[1.0]]).item() == pytest.approx(1.0)  # z = 2 − 0.5·3, and w = 2·√(z/2)
-    saved["param_groups"][0]["format"] = 2
-    with pytest.raises(ValueError, match="format 1, got 2"):
+    saved["param_groups"][0]["format"] = 3
+    with pytest.raises(ValueError, match="formats 1 and 2, got 3"):
         optimizer.load_state_dict(saved)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, overload
 
@@ -10,14 +11,15 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from mirrorlab.potentials import Number, PNorm, Potential, Scaled
-from mirrorlab.update import Rule, Slot, can_compile_for, eager_update, fused_update
+from mirrorlab.errors import InputError
+from mirrorlab.potentials import Number, PNorm, Potential, Scaled, rebuild
+from mirrorlab.update import Plan, Rule, can_compile_for
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 DEFAULT_RATE = 0.02
 EUCLIDEAN = PNorm(2)
 # A model whose set of gradients keeps changing must not compile at every step.
-_MOST_FUSED_SETS = 4
+_MOST_SPECIALIZED = 4
 
 Group = dict[str, Any]
 
@@ -39,8 +41,8 @@ class SMD(Optimizer):
             suits every q. It is a different potential, so it leads to a different fit.
         dampening: as in SGD.
         maximize: as in SGD.
-        watch_weights: notice when other code changes the weights between steps, at the cost of a copy of
-            them. With False, such changes are overwritten.
+        watch_weights: notice when other code changes the weights between steps. With False, a step is a
+            little faster, and such changes are overwritten.
 
     >>> w = torch.tensor([1.0, -2.0], requires_grad=True)
     >>> optimizer = SMD([w], lr=0.75, potential=PNorm(3))
@@ -79,16 +81,22 @@ class SMD(Optimizer):
             "maximize": maximize,
             "watch_weights": watch_weights,
         }
-        self._fused_sets: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+        self._planned: dict[int, _Planned] = defaultdict(_Planned)
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._fused_sets = defaultdict(set)
+        self._planned = defaultdict(_Planned)
 
     def add_param_group(self, param_group: Group) -> None:
         _check({**self.defaults, **param_group})
         super().add_param_group(param_group)
+        try:
+            for p in param_group["params"]:
+                _check_parameter(p)
+        except TypeError:
+            self.param_groups.pop()
+            raise
         param_group["duals_under"] = _geometry(param_group)
 
     @overload
@@ -102,33 +110,61 @@ class SMD(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
-            for index, group in enumerate(self.param_groups):
-                self._step_group(index, group)
+            # All are prepared before any steps, so that weights outside a domain stop a step that has moved nothing.
+            work = [task for index, group in enumerate(self.param_groups) for task in self._prepare(index, group)]
+            for task in work:
+                task()
         return loss
 
-    def _step_group(self, index: int, group: Group) -> None:
+    def _prepare(self, index: int, group: Group) -> list[Callable[[], None]]:
         self._drop_outdated_duals(group)
-        batches: dict[tuple[torch.device, torch.dtype, bool], list[Slot]] = defaultdict(list)
-        for p in group["params"]:
-            if p.grad is not None and p.numel():
-                # SGD does not dampen the gradient that starts a velocity.
-                undampened = bool(group["dampening"]) and self.state[p].get("momentum_buffer") is None
-                batches[p.device, p.dtype, undampened].append(self._slot(p, group))
+        params = [p for p in group["params"] if p.grad is not None]
+        if group["dampening"] and group["momentum"]:
+            # SGD does not dampen the gradient that starts a velocity.
+            moving = {p for p in params if self.state[p].get("momentum_buffer") is not None}
+            if len(moving) < len(params):
+                fresh = self._tasks(_Planned(), {**group, "dampening": 0.0}, [p for p in params if p not in moving])
+                return fresh + self._tasks(_Planned(), group, [p for p in params if p in moving])
+        return self._tasks(self._planned[index], group, params)
 
-        for (device, dtype, undampened), slots in batches.items():
-            settings = {**group, "dampening": 0.0} if undampened else group
-            wanted = can_compile_for(device) if group["fused"] is None else group["fused"]
-            if wanted and self._admit_to_fusion(index, slots, len(batches)):
-                wide = group["potential"].dual_dtype(dtype)
-                fused_update(slots, _rule(settings, partial(_as_tensor, dtype=wide, device=device)))
-            else:
-                eager_update(slots, _rule(settings, _as_given))
+    def _tasks(self, planned: "_Planned", group: Group, params: list[Tensor]) -> list[Callable[[], None]]:
+        if planned.identity != self._identity(group, params):
+            self._plan(planned, group, params)
+        grads: list[Any] = [p.grad for p in params]
+        grads = [grad if grad.layout is torch.strided else grad.to_dense() for grad in grads]
+        tasks: list[Callable[[], None]] = []
+        for plan, members in planned.plans:
+            wide = plan.columns.get("dual", plan.columns["weights"])[0].dtype
+            rule = _rule(group, partial(_as_tensor, dtype=wide, device=plan.device) if plan.fused else _as_given)
+            own = grads if len(members) == len(grads) else [grads[i] for i in members]
+            tasks.append(partial(plan.step, own, rule, group["watch_weights"]))
+        return tasks
 
-    def _admit_to_fusion(self, index: int, slots: list[Slot], batches: int) -> bool:
-        known, members = self._fused_sets[index], tuple(id(slot.weights) for slot in slots)
-        if len(known) < _MOST_FUSED_SETS * batches:
-            known.add(members)
-        return members in known
+    def _identity(self, group: Group, params: list[Tensor]) -> list[object]:
+        """All that a plan depends on. It changes when a model is moved or cast, or its state is replaced."""
+        states = [self.state[p] for p in params]
+        return [
+            (group["fused"], bool(group["momentum"]), _geometry(group)),
+            [*map(id, params)],
+            [*map(Tensor.data_ptr, params)],
+            [p.dtype for p in params],
+            [[*map(id, state.values())] for state in states],
+        ]
+
+    def _plan(self, planned: "_Planned", group: Group, params: list[Tensor]) -> None:
+        kinds: dict[tuple[torch.device, torch.dtype], list[int]] = defaultdict(list)
+        for index, p in enumerate(params):
+            kinds[p.device, p.dtype].append(index)
+        tensors = [self._state_for(p, group) for p in params]
+        if len(planned.specialized) < _MOST_SPECIALIZED:
+            planned.specialized.add(tuple(map(id, params)))
+        specialize = tuple(map(id, params)) in planned.specialized
+        planned.plans = []
+        for (device, _), members in kinds.items():
+            columns = {name: [tensors[i][name] for i in members] for name in tensors[members[0]]}
+            fused = can_compile_for(device) if group["fused"] is None else group["fused"]
+            planned.plans.append((Plan(columns, group["potential"], fused, specialize), members))
+        planned.identity = self._identity(group, params)
 
     def _drop_outdated_duals(self, group: Group) -> None:
         """After a group's potential is replaced, its duals and scales are made anew from the weights."""
@@ -139,34 +175,26 @@ class SMD(Optimizer):
                 self.state[p].pop("dual", None)
                 self.state[p].pop("scale", None)
 
-    def _slot(self, p: Tensor, group: Group) -> Slot:
+    def _state_for(self, p: Tensor, group: Group) -> dict[str, Tensor]:
         """The tensors that a step on `p` needs, with any missing state created."""
-        assert p.grad is not None
-        if p.is_complex():
-            raise TypeError(f"SMD needs real parameters, got {p.dtype}")
+        _check_parameter(p)
         state, psi = self.state[p], group["potential"]
-        dtype = p.dtype if psi.euclidean else psi.dual_dtype(p.dtype)
-        dual = written = velocity = scale = None
+        dtype, needed = psi.dual_dtype(p.dtype), []
         if group["scaled"]:
             if "scale" not in state:
-                state["scale"] = psi.scale_for(p.to(psi.dual_dtype(p.dtype)))
-            scale = state["scale"]
-        if not psi.euclidean:
+                state["scale"] = psi.scale_for(p.to(dtype))
+            state["scale"] = state["scale"].to(p.device, dtype)
+        # Even where z = w, half-precision weights need a wider copy in which small steps can add up.
+        if not psi.euclidean or dtype != p.dtype:
+            needed += ["dual", "scale"] if group["scaled"] and not psi.euclidean else ["dual"]
             if "dual" not in state:
-                psi = psi.for_step(float)
-                state["dual"] = torch.empty_like(p, dtype=dtype)
-                state["dual"].copy_((psi if scale is None else Scaled(psi, scale)).mirror(p.to(dtype)))
-                state.pop("written", None)
-            dual = state["dual"]
-            if group["watch_weights"]:
-                if "written" not in state:
-                    state["written"] = p.clone()
-                written = state["written"]
+                state["dual"] = _first_dual(p, psi, state["scale"] if "scale" in needed else None)
         if group["momentum"]:
-            velocity = state.get("momentum_buffer")
-            velocity = torch.zeros_like(p, dtype=dtype) if velocity is None else velocity.to(dtype)
-            state["momentum_buffer"] = velocity
-        return Slot(p, p.grad.to_dense() if p.grad.is_sparse else p.grad, dual, written, velocity, scale)
+            needed.append("momentum_buffer")
+            if state.get("momentum_buffer") is None:
+                state["momentum_buffer"] = torch.zeros_like(p, dtype=dtype)
+        state.update({name: state[name].to(p.device, dtype) for name in needed})
+        return {"weights": p} | {name: state[name] for name in needed}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain data only, so that `torch.load(..., weights_only=True)` reads it."""
@@ -179,7 +207,7 @@ class SMD(Optimizer):
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restore the state and the settings, q included. An SGD's `state_dict` is accepted too."""
+        """Restore the state and the settings, the potential included. An SGD's `state_dict` is accepted too."""
         saved_groups = state_dict["param_groups"]
         if len(saved_groups) != len(self.param_groups):
             raise ValueError(f"the saved state has {len(saved_groups)} parameter groups, not {len(self.param_groups)}")
@@ -192,6 +220,33 @@ class SMD(Optimizer):
                 for name, value in state_dict["state"].get(key, {}).items():
                     if isinstance(value, Tensor):
                         self.state[p][name] = value.to(p.device, copy=True)
+                self.state.get(p, {}).pop("written", None)  # format 1 also kept a copy of the weights
+
+
+@dataclass
+class _Planned:
+    """A group's plans, each with the positions of its parameters, and what they were made for."""
+
+    identity: list[object] | None = None
+    plans: list[tuple[Plan, list[int]]] = field(default_factory=list)
+    specialized: set[tuple[int, ...]] = field(default_factory=set)
+
+
+def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None) -> Tensor:
+    potential.check(p)
+    psi, dtype = potential.for_step(float), potential.dual_dtype(p.dtype)
+    dual = torch.empty_like(p, dtype=dtype).copy_((psi if scale is None else Scaled(psi, scale)).mirror(p.to(dtype)))
+    if (dual.isfinite() != p.isfinite()).any():
+        least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
+        raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")
+    return dual
+
+
+def _check_parameter(p: Tensor) -> None:
+    if p.is_complex():
+        raise TypeError(f"SMD needs real parameters, got {p.dtype}")
+    if hasattr(p, "device_mesh"):
+        raise TypeError("SMD can't step sharded weights (a DTensor, as FSDP2 makes). Use DistributedDataParallel")
 
 
 def _geometry(group: Group) -> tuple[Potential, bool]:
@@ -200,15 +255,10 @@ def _geometry(group: Group) -> tuple[Potential, bool]:
 
 def _restored(saved: Group, current: Group) -> Group:
     group = {**current, **saved, "fused": current["fused"]}
-    if (version := group.pop("format", STATE_FORMAT)) != STATE_FORMAT:
-        raise ValueError(f"this mirrorlab reads optimizer state of format {STATE_FORMAT}, got {version}")
+    if (version := group.pop("format", STATE_FORMAT)) not in (1, STATE_FORMAT):
+        raise ValueError(f"this mirrorlab reads optimizer state of formats 1 and {STATE_FORMAT}, got {version}")
     described = saved.get("potential", current["potential"].describe())
-    if described == current["potential"].describe():
-        group["potential"] = current["potential"]
-    elif described["name"] == PNorm.__name__:
-        group["potential"] = PNorm(described["q"])
-    else:
-        raise ValueError(f"the saved state is for {described}: build the optimizer with that potential")
+    group["potential"] = current["potential"] if described == current["potential"].describe() else rebuild(described)
     return group
 
 
@@ -227,12 +277,11 @@ def _check(group: Group) -> None:
 
 
 def _rule(group: Group, constant: Callable[[Number], Number]) -> Rule:
-    psi = group["potential"]
     return Rule(
-        potential=None if psi.euclidean else psi.for_step(constant),
+        potential=group["potential"].for_step(constant),
         lr=constant(group["lr"]),
         momentum=constant(group["momentum"]) if group["momentum"] else None,
-        undamped=constant(1 - group["dampening"]) if group["dampening"] else 1.0,
+        undamped=constant(1 - group["dampening"]) if group["dampening"] else None,
         weight_decay=constant(group["weight_decay"]) if group["weight_decay"] else None,
         nesterov=group["nesterov"],
         maximize=group["maximize"],

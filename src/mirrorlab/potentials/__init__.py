@@ -19,5 +19,5 @@ def rebuild(description: Mapping[str, Any]) -> Potential:
     """The potential whose `describe()` gave `description`. It imports nothing, so it is safe on a file's content."""
     arguments = dict(description)
     if (kind := _FULLY_DESCRIBED.get(arguments.pop("name", None))) is None:
-        raise InputError(f"{dict(description)} can't be rebuilt from its description: pass that potential yourself")
+        raise InputError(f"{dict(description)} can't be rebuilt from what was saved: pass that potential yourself")
     return kind(**arguments)

@@ -30,7 +30,11 @@ class _Hyperbolic(Potential):
         return (w / self.beta).asinh()
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.beta * z.sinh()
+        if z.dtype != torch.float32 or (z.requires_grad and torch.is_grad_enabled()):
+            return self.beta * z.sinh()
+        # sinh by way of expm1, whose CPU kernel is many times faster.
+        grown = z.abs().expm1_()
+        return grown.addcdiv_(grown, grown + 1).mul_(self.beta / 2).copysign_(z)
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
         return rows * (self.beta * z.cosh())

@@ -15,8 +15,10 @@ MIN_Q, MAX_Q = 1.01, 20.0
 
 
 def _signed_power(x: Tensor, exponent: Number) -> Tensor:
-    size = x.abs()
     has_own_kernel = not isinstance(exponent, Tensor) and exponent in (0.5, 1.0, 2.0)
+    if has_own_kernel and exponent == 1:
+        return x.clone()
+    size = x.abs()
     if has_own_kernel or x.dtype != torch.float32 or (x.requires_grad and torch.is_grad_enabled()):
         return size.pow(exponent).copysign(x)
     # Faster than pow in float32, and within a few roundings of it.
@@ -104,6 +106,8 @@ class PNorm(Potential):
         return super().scale_for(start) * stretch
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
+        if self.euclidean:
+            return _Power(1.0, 1.0)
         return _Power(constant(self.q - 1), constant(1 / (self.q - 1)))
 
     def describe(self) -> dict[str, Any]:

@@ -3,9 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from sklearn.datasets import load_sample_image
 
 from mirrorlab.deep import folder, memory
 from mirrorlab.deep.datasets import DataSettings, load_images
@@ -251,3 +253,23 @@ def test_class_names_are_stored_and_files_without_them_load(tmp_path, digits):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError, match=r"data\.\w+ must be"):
         DataSettings(**settings)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")  # on a machine with one core
+def test_worker_processes_give_the_same_set_and_the_same_errors(tmp_path, monkeypatch):
+    alone, state = load(fill(tmp_path, a=30, b=30), size=12), torch.get_rng_state()
+    monkeypatch.setattr(folder, "_PIXELS_PER_WORKER", 50_000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert load(tmp_path, size=12).digest == alone.digest
+    assert torch.equal(state, torch.get_rng_state())
+    for number in range(30):
+        (tmp_path / f"a/{number}.png").write_bytes(b"")
+    with pytest.raises(InputError, match="and perhaps more"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("size", [(640, 427), (100, 333), (20, 30)])
+def test_resizing_agrees_with_pillow(tmp_path, size):
+    photo = Image.fromarray(load_sample_image("china.jpg")).resize(size)
+    expected = np.asarray(photo.resize((48, 48), Image.Resampling.BILINEAR), int)
+    assert np.abs(decode(save(tmp_path / "a.png", photo), 48, crop=False)[0] - expected).mean() < 2

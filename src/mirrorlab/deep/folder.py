@@ -1,18 +1,20 @@
 """A user's class folders as an image set: split, decoded in parallel, and held in memory."""
 
 import hashlib
+import itertools
 import logging
+import multiprocessing
 import os
 import statistics
 import unicodedata
 import warnings
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from mirrorlab.deep.folder_layout import Classes, list_pictures
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 LARGEST_DEFAULT_SIDE = 64
 _SAMPLE = 64  # headers that are read to choose the side
 _MOST_NAMED = 20
+# Opening a file, and starting a process, take about as long as decoding this many pixels.
+_PIXELS_PER_FILE, _PIXELS_PER_WORKER = 8_000, 4_000_000
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 Decoded = tuple[Images, Span | None] | str  # or why it can't be read
@@ -85,13 +89,13 @@ def _interleaved(files: Classes, classes: tuple[str, ...]) -> list[tuple[str, in
 def _read(paths: list[str], settings: "DataSettings") -> tuple[Images, list[int]]:
     """The pictures that can be read, and their places in `paths`."""
     sample = [found for path in paths[:_SAMPLE] if (found := header(path))] or [(LARGEST_DEFAULT_SIDE, 3)]
-    side = settings.size or min(LARGEST_DEFAULT_SIDE, max(4, statistics.median_high(side for side, _ in sample)))
+    usual_side = statistics.median_high(side for side, _ in sample)
+    side = settings.size or min(LARGEST_DEFAULT_SIDE, max(4, usual_side))
     images = _allocate(len(paths), side, max(channels for _, channels in sample))
     kept, spans, unreadable = list[int](), dict[int, Span](), list[str]()
-    progress = tqdm(desc=settings.title, total=len(paths), unit="image", leave=False, delay=2, mininterval=1)
-    with progress, closing(_decoded(paths, side, settings.crop)) as results:
-        for place, result in enumerate(results):
-            progress.update()
+    results = _decoded(paths, side, settings.crop, usual_side)
+    with tqdm(results, settings.title, len(paths), leave=False, unit="image", delay=2, disable=None) as progress:
+        for place, result in enumerate(progress):
             if isinstance(result, str):
                 unreadable.append(f"\n  {paths[place]}: {result}")
                 if len(unreadable) == _MOST_NAMED and not settings.skip_unreadable:
@@ -123,15 +127,18 @@ def _allocate(count: int, side: int, channels: int) -> Images:
     return np.empty((count, side, side, channels), np.uint8)
 
 
-def _decoded(paths: list[str], side: int, crop: bool) -> Generator[Decoded, None, None]:
-    """Pillow decodes and resizes without the GIL, so threads are enough."""
-    pool = ThreadPoolExecutor(os.cpu_count())
-    pieces = (paths[start : start + 16] for start in range(0, len(paths), 16))
-    try:
-        for results in pool.map(partial(_decode_each, side=side, crop=crop), pieces):
-            yield from results
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _decoded(paths: list[str], side: int, crop: bool, usual_side: int) -> Iterator[Decoded]:
+    """In order, from as many processes as the work is worth. For small pictures, threads would queue for the GIL."""
+    cost = usual_side**2 + _PIXELS_PER_FILE
+    workers = min(torch.get_num_threads(), len(paths) * cost // _PIXELS_PER_WORKER)
+    loader = DataLoader[str](
+        paths,  # type: ignore[arg-type]
+        batch_size=max(1, min(_PIXELS_PER_WORKER // max(cost, side**2), 256)),
+        num_workers=0 if workers < 2 or multiprocessing.current_process().daemon else workers,
+        collate_fn=partial(_decode_each, side=side, crop=crop),
+        generator=torch.Generator(),  # or it would draw from the caller's
+    )
+    return itertools.chain.from_iterable(loader)
 
 
 def _decode_each(paths: list[str], side: int, crop: bool) -> list[Decoded]:

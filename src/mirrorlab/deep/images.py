@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import digest, read_arrays, write_arrays
@@ -90,7 +91,8 @@ def channel_statistics(images: Images) -> tuple[NDArray[np.float64], NDArray[np.
     pixels, levels = images.reshape(-1, images.shape[-1]), np.arange(256)
     counts = np.zeros((pixels.shape[1], 256), np.int64)
     for start in range(0, len(pixels), _PIXELS_AT_ONCE):
-        counts += [np.bincount(channel, minlength=256) for channel in pixels[start : start + _PIXELS_AT_ONCE].T]
+        row = pixels[None, start : start + _PIXELS_AT_ONCE]
+        counts += np.reshape(Image.fromarray(row if len(counts) > 1 else row[..., 0]).histogram(), counts.shape)
     mean = counts @ levels / len(pixels)
     variance = (counts * (levels - mean[:, None]) ** 2).sum(axis=1) / len(pixels)
     return mean, np.sqrt(variance).clip(min=1)  # a constant channel must not be divided by zero

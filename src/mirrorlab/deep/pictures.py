@@ -1,10 +1,14 @@
 """One picture file, of any size, mode and orientation, as a small square of bytes."""
 
+import os
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from torch.nn.functional import interpolate
 
 from mirrorlab.deep.images import Images, ImageSet
 from mirrorlab.deep.memory import require_room
@@ -63,10 +67,10 @@ def decode(path: str, side: int, crop: bool) -> tuple[Images, Span | None]:
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         file.draft(None, (side, side))
         file.load()  # before the orientation is read, because a TIFF turns itself as it loads
-        picture = _square(_plain(file), side, crop)
+        picture = _reduced(_plain(file), side, crop)
         if (turn := _UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
             picture = picture.transpose(turn)
-        pixels = np.asarray(picture).reshape(side, side, -1)
+        [pixels] = _square(np.array(picture).reshape(1, picture.height, picture.width, -1), side)
     if picture.mode != "F":
         return pixels, None
     if not np.isfinite(pixels).all():
@@ -80,15 +84,16 @@ def resized(images: ImageSet, side: int) -> ImageSet:
 
     def each(source: Images) -> Images:
         result = np.empty((len(source), side, side, images.channels), np.uint8)
-        for old, new in zip(source, result, strict=True):
-            new[:] = np.asarray(_square(Image.fromarray(old.squeeze()), side, False)).reshape(new.shape)
+        for start in range(0, len(source), 64):
+            result[start : start + 64] = _square(source[start : start + 64], side)
         return result
 
     return replace(images, train_images=each(images.train_images), held_images=each(images.held_images))
 
 
 def _open(path: str) -> Image.Image:
-    if not Path(path).is_file():  # reading a pipe would wait for ever
+    # Reading a pipe would wait for ever. A Path would add a tenth to the time for a small picture.
+    if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError("it is a broken link, or not a regular file")
     try:
         return Image.open(path, formats=_FORMATS)
@@ -106,9 +111,19 @@ def _plain(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _square(picture: Image.Image, side: int, crop: bool) -> Image.Image:
-    width, height = picture.size
-    if width == height == side:
+def _reduced(picture: Image.Image, side: int, crop: bool) -> Image.Image:
+    """Cropped, and shrunk by whole factors to no less than twice the side, which is quick."""
+    width, height = (min(picture.size),) * 2 if crop else picture.size
+    left, top = (picture.width - width) // 2, (picture.height - height) // 2
+    factors = max(1, width // (2 * side)), max(1, height // (2 * side))
+    if factors == (1, 1) and not crop:
         return picture
-    left, top = (max(0, width - height) / 2, max(0, height - width) / 2) if crop else (0, 0)
-    return picture.resize((side, side), Image.Resampling.BILINEAR, (left, top, width - left, height - top), 2.0)
+    return picture.reduce(factors, (left, top, left + width, top + height))
+
+
+def _square(images: NDArray[Any], side: int) -> NDArray[Any]:
+    """PyTorch resizes bytes three times as fast as Pillow does."""
+    if images.shape[1:3] == (side, side):
+        return images
+    planes = torch.from_numpy(images).permute(0, 3, 1, 2)
+    return interpolate(planes, (side, side), mode="bilinear", antialias=True).permute(0, 2, 3, 1).numpy()

@@ -1,0 +1,39 @@
+"""Runs a study from its own file in conf/studies/, and presents it as the report would."""
+
+import io
+import json
+from dataclasses import asdict
+from importlib import import_module
+
+from mirrorlab.app.potential_config import build
+from mirrorlab.app.study_config import study_job, with_study_files
+from mirrorlab.report.parts import Plate, Table
+
+
+def job_of(name, **changes):
+    return study_job(name, with_study_files({name: changes})[name], seed=0)
+
+
+def settings_of(name, **changes):
+    return import_module(f"mirrorlab.studies.{name}").Settings(**job_of(name, **changes)["settings"])
+
+
+def stored_result(name, potentials, repeats=1, **changes):
+    job = job_of(name, potentials=potentials, repeats=repeats, **changes)
+    study, built = import_module(f"mirrorlab.studies.{name}"), {k: build(v) for k, v in job["potentials"].items()}
+    findings = study.run(study.Settings(**job["settings"]), built, job["seeds"])
+    return json.loads(json.dumps({"config": job, **asdict(findings)}, allow_nan=False))
+
+
+def drawn_section(name, result):
+    section = import_module(f"mirrorlab.report.sections.{name}").section(result)
+    for part in section.parts:
+        if isinstance(part, Plate):
+            part.figure.savefig(io.BytesIO(), format="png", dpi=30)
+        elif isinstance(part, Table):
+            assert all(len(row) == len(part.header) for row in part.rows)
+    return section
+
+
+def verdicts(result):
+    return [claim["holds"] for claim in result["claims"]]

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -163,8 +164,9 @@ def test_the_test_error_of_the_least_norm_fit_is_the_share_of_unseen_directions(
     assert np.mean(errors["unrelated"]) == pytest.approx(1 - settings.samples / settings.weights, abs=0.03)
 
 
-def test_a_condition_beyond_float64_is_reported():
-    settings = settings_of(study, **SMALL | {"conditions": [1e12]})
+def test_runs_that_stop_short_are_named_in_the_finding(monkeypatch):
+    monkeypatch.setattr(study, "scaled_gradient", partial(scaled_gradient, max_iter=10))
+    settings = settings_of(study, **SMALL)
     findings = study.run(settings, {}, [0])
     assert not findings.claims[0].holds
     assert "stopped short: closed form" in drawn(section, settings, findings).finding

@@ -89,9 +89,9 @@ class _Run:
         # An intercept absorbs the means, which would otherwise only cost digits.
         self.rows = row_space(X - X.mean(axis=0) if soft.intercept else X)
         self.stepper = ImplicitStep(X, self.rows, maps, soft)
-        self.point = self.stepper.point(*maps.start(None))
+        self.point = self.stepper.at_dual(maps.start(None)[1])
+        self.spans = np.ptp(X, axis=0) if soft.intercept else np.abs(X).max(axis=0)
         self.total = 0.0  # of the samples' multipliers in z
-        self.resting = False
 
     def step(self, rate: float) -> Step:
         return Step(self.point.w, self.point.z, self.everyone, rate)
@@ -101,20 +101,18 @@ class _Run:
 
     def verdict(self) -> tuple[str, str] | None:
         """The status and its reason, if the run is at its limit."""
-        reading = self.point.reading
         if self.gap() <= self.tol:
-            return CONVERGED, "no weights with that least margin have a much smaller ψ"
-        gradient = self.rows.whitener @ (self.soft.y * reading.shares) @ self.rows.loadings.T
-        if self.resting and reading.margins.min() > 0:
+            return CONVERGED, "reached the largest margin"
+        if not self._at_least_loss():
+            return None
+        if self.point.reading.margins.min() > 0:
             return CONVERGED, "these weights minimize the loss within ψ's domain"
-        if self.resting or norm(gradient) <= _FLAT * norm(reading.shares):
-            return NOT_SEPARABLE, "no weights in ψ's domain separate the samples, and these minimize the loss"
-        return None
+        return NOT_SEPARABLE, "the weights of least loss do not separate the samples"
 
     def explicit(self, lr: float, decay: float) -> Steps:
         while not self.verdict():
-            z = self.point.z + lr * self.stepper.pull(self.point)
-            if not np.isfinite((point := self.stepper.point(self.maps.inverse(z), z)).reading.value):
+            point = self.stepper.at_dual(self.point.z + lr * self.stepper.pull(self.point))
+            if not np.isfinite(point.reading.value):
                 return DIVERGED
             self.point, self.total = point, self.total + lr * self.point.reading.shares.sum()
             yield self.step(lr)
@@ -122,24 +120,20 @@ class _Run:
         return ""
 
     def implicit(self, stride: float) -> Steps:
+        """Each rate is the last times exp(growth), with the growth steered by how much the margins changed."""
         if self.verdict():
             return ""
-        rate, start = self._first_rate()
-        growth, reached = 0.0, rate
+        (reached, near), growth = self._first_rate(), stride / 10
         while not self.verdict():
-            point, arrived = self.stepper.take(start, rate)
-            if not arrived:
-                if (growth := growth / 4 if growth else -0.0) < 1e-3:
+            rate = reached * math.exp(growth)
+            if (point := self.stepper.take(near, reached, rate)) is None:
+                if (growth := growth / 4) < 1e-8:
                     return "rounding error stopped it"
-                rate = reached * math.exp(growth)
                 continue
-            change = norm(point.reading.margins - self.point.reading.margins) / (norm(point.reading.margins) or 1.0)
-            self.resting = isinstance(self.maps.psi, Entropy) and growth > 2 and change < 1e-9
-            self.point = start = point
-            self.total, reached = rate * point.reading.shares.sum(), rate
+            change = math.log1p(norm(point.reading.margins - near.reading.margins) / (norm(near.reading.margins) or 1.0))
+            growth = min(growth * min(stride / (change or 1e-9), 2.5), 7.0)
+            self.point, self.total, near, reached = point, rate * point.reading.shares.sum(), point, rate
             yield self.step(rate)
-            growth = min(growth * min(max(stride / (change or 1e-9), 0.5), 2.0), 7.0) if growth else stride / 4
-            rate *= math.exp(growth)
         return ""
 
     def _first_rate(self) -> tuple[float, Point]:
@@ -147,7 +141,18 @@ class _Run:
         start, pull = self.point, self.stepper.pull(self.point)
 
         def progress(rate: float) -> tuple[float, Point]:
-            point = self.stepper.point(self.maps.inverse(z := rate * pull), z)
+            point = self.stepper.at_dual(rate * pull)
             return float(np.abs(point.reading.margins - start.reading.margins).max() / 0.05), point
 
-        return search(progress, 1 / norm(pull), 0.5) or (1.0, start)
+        return search(progress, 1 / (norm(pull) or 1.0), 0.5) or (1.0, start)
+
+    def _at_least_loss(self) -> bool:
+        psi, (w, _, reading) = self.maps.psi, self.point
+        if not isinstance(psi, Entropy):
+            gradient = self.rows.loadings @ (self.rows.whitener @ (self.soft.y * reading.shares))
+            return norm(gradient) <= _FLAT * norm(reading.shares)
+        # The minimum may lie on the edge of the domain, where the gradient only has to point outwards.
+        pull, slight = self.stepper.pull(self.point), 10 * _FLAT * max(abs(reading.value), 1)
+        if psi.simplex:
+            return bool(pull.max() - w @ pull <= slight)
+        return bool(abs(w @ pull) <= slight and (pull <= slight * self.spans + 1e-14 * np.abs(pull).max()).all())

@@ -24,7 +24,7 @@ class Separator:
     margin: float
     """`normalized_margin` of the classifier, which is above 0 if it separates the samples."""
     gap: float
-    """For a q-norm or a quadratic ψ, a proven bound on 1 − margin / (the largest margin). Infinite if there is none."""
+    """For a q-norm or a quadratic ψ, a bound on 1 − margin / (the largest margin). Infinite if there is none."""
     status: str
     reason: str
     iterations: int

@@ -29,9 +29,11 @@ class RowSpace(NamedTuple):
 
 
 def row_space(X: Vector) -> RowSpace:
-    if X.shape[0] > X.shape[1]:
-        return _of_tall(X)
-    return _of_independent_rows(X) or _of_wide(X)
+    rows = _of_tall(X) if X.shape[0] > X.shape[1] else _of_independent_rows(X) or _of_wide(X)
+    # At q = 10, rounding error of 1e-17 here would give an empty feature a weight of 0.01.
+    sizes = np.maximum(X.max(axis=0), -X.min(axis=0))
+    rows.basis[:, sizes <= _EMPTY_LINE * sizes.max()] = 0
+    return rows
 
 
 def _sizes(X: Vector) -> Vector:

@@ -1,33 +1,59 @@
-"""The linear sweep (4 potentials × 5 ratios) beside a plain NumPy loop."""
+"""Sweeps of linear runs at given rates, beside JAX with its compile time left out."""
 
-from benchmarks import textbook
+import sys
+from functools import partial
+
+import numpy as np
+
+from benchmarks.linear_peers import jax_samples, jaxopt_descent
 from benchmarks.timing import POTENTIALS, race, show
 from mirrorlab import PNorm
-from mirrorlab.app.config import compose
+from mirrorlab.app.potential_config import compose_potential
+from mirrorlab.linear import descend
 from mirrorlab.linear.problems import Design
-from mirrorlab.studies.linear_sweep import Protocol, run_sweep
 
 
-def measure(weights: int, iterations: int) -> list[str]:
-    """The published ratios and rates, at another size if `weights` is not 1000."""
-    rates = {name: compose([f"potential={name}"]).potential.linear_rates for name in POTENTIALS}
-    problems = [Design(weights).draw(max(n * weights // 1000, 1), seed=0) for n in rates["l2"]]
+def published(weights: int, iterations: int) -> list[str]:
+    """The 20 published cells, with the same ratios at another size if `weights` is not 1000."""
     factor = min(1, 1000 / weights)  # the curvature grows with the number of samples
+    problems = {n: Design(weights).draw(max(n * weights // 1000, 1), seed=0) for n in Design().samples}
+    cells = [
+        (problems[n], PNorm(q), factor * schedule.rate / q, schedule.decay)
+        for name, q in POTENTIALS.items()
+        for n, schedule in compose_potential(name).linear_rates.items()
+    ]
+    peers = [partial(jaxopt_descent(problem, psi.q, decay, iterations), rate) for problem, psi, rate, decay in cells]
+    apart = [cells[first : first + len(problems)] for first in range(0, len(cells), len(problems))]
+    ends = {}
+    contenders = {
+        "jaxopt": lambda: ends.update(jaxopt=[peer() for peer in peers]),
+        "together": lambda: ends.update(ours=descend(*zip(*cells, strict=True), iterations)),
+        "apart": lambda: [descend(*zip(*some, strict=True), iterations) for some in apart],
+    }
+    peer, *ours = race(contenders, rounds=1 if iterations * weights >= 10**7 else 3).values()
+    for (_, psi, *_), theirs, curve in zip(cells, ends["jaxopt"], ends["ours"], strict=True):
+        # Above q = 2 the iterates can be chaotic.
+        assert psi.q > 2 or np.linalg.norm(curve.w - theirs) <= 1e-6 * np.linalg.norm(theirs)
+    return [f"{weights:,}", f"{iterations:,}", f"{peer:.2f}", *(f"{time:.2f} ({peer / time:.1f}×)" for time in ours)]
 
-    def ours() -> None:
-        for name, q in POTENTIALS.items():
-            run_sweep(problems, PNorm(q), list(rates[name].values()), Protocol(iterations, rate_factor=factor), 0)
 
-    def plain() -> None:
-        for name, q in POTENTIALS.items():
-            for problem, schedule in zip(problems, rates[name].values(), strict=True):
-                textbook.linear_run(problem, q, factor * schedule.rate / q, schedule.decay, iterations)
-
-    times = race({"plain": plain, "ours": ours}, rounds=3)
-    cells = [f"{times['plain']:.2f}", f"{times['ours']:.2f}", f"{times['plain'] / times['ours']:.1f}×"]
-    return [f"{weights:,}", f"{iterations:,}", *cells]
+def per_sample(q: float, runs: int, steps: int = 2000) -> list[str]:
+    problem, rate = Design().draw(100, seed=0), 0.01 / q if q < 10 else 1e-5
+    chosen = np.random.default_rng(0).integers(100, size=(runs, steps))
+    contenders = {
+        "scan": jax_samples(problem, q, rate, chosen, vmap=False),
+        "vmap": jax_samples(problem, q, rate, chosen, vmap=True),
+        "ours": lambda: descend([problem] * runs, PNorm(q), [rate] * runs, [1.0] * runs, steps, 1, range(runs)),
+    }
+    scan, vmap, ours = (1e6 * time / steps / runs for time in race(contenders, rounds=3).values())
+    return [f"{q:g}", str(runs), f"{scan:.1f}", f"{vmap:.1f}", f"{ours:.1f} ({scan / ours:.1f}×)"]
 
 
 if __name__ == "__main__":
-    rows = [measure(200, 10_000), measure(1000, 10_000), measure(3000, 500)]
-    show("Linear sweep", ["Weights", "Iterations", "NumPy loop (s)", "mirrorlab (s)", "Speed-up"], rows, "cpu")
+    if "per-sample" not in sys.argv:
+        rows = [published(200, 10_000), published(1000, 10_000), published(3000, 200)]
+        header = ["Weights", "Iterations", "jaxopt (s)", "One batch (s)", "A batch a potential (s)"]
+        show("The 20 published cells", header, rows, "cpu")
+    if "published" not in sys.argv:
+        rows = [per_sample(q, runs) for q in (1.1, 10) for runs in (1, 8, 64)]
+        show("Per-sample runs", ["q", "Runs", "scan (µs a step)", "scan under vmap", "mirrorlab"], rows, "cpu")

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from mirrorlab.linear.classification import classify
+from mirrorlab.linear.descent import descend
 from mirrorlab.linear.largest_margin import max_margin
 from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, normalized_margin
 from mirrorlab.linear.path import Path
@@ -20,6 +21,7 @@ __all__ = [
     "Separator",
     "Solution",
     "classify",
+    "descend",
     "max_margin",
     "normalized_margin",
     "project",

@@ -130,7 +130,9 @@ class _Run:
                 if (growth := growth / 4) < 1e-8:
                     return "rounding error stopped it"
                 continue
-            change = math.log1p(norm(point.reading.margins - near.reading.margins) / (norm(near.reading.margins) or 1.0))
+            change = math.log1p(
+                norm(point.reading.margins - near.reading.margins) / (norm(near.reading.margins) or 1.0)
+            )
             growth = min(growth * min(stride / (change or 1e-9), 2.5), 7.0)
             self.point, self.total, near, reached = point, rate * point.reading.shares.sum(), point, rate
             yield self.step(rate)

@@ -1,96 +1,186 @@
-"""Mirror descent on ‖Xw − y‖² at given rates, for several systems in one loop."""
+"""Mirror descent on ‖Xw − y‖² at given rates, for a sweep of runs in one loop."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
 import numpy as np
 import torch
-from scipy.linalg.blas import dsymv
-from threadpoolctl import threadpool_limits
 
-from mirrorlab.linear.problems import Problem, Vector
+from mirrorlab.errors import require
+from mirrorlab.linear.arrays import Maps, Vector, as_data, numerics
+from mirrorlab.linear.gradients import SHARED, Gradients, full_gradients, sampled_gradients
+from mirrorlab.linear.problems import Problem
+from mirrorlab.linear.solver import check_steps
 from mirrorlab.potentials import Potential
 
 _RECORDS = 200
 # A loss this many times the larger of ‖y‖² and the starting loss counts as diverged.
 _BLOW_UP = 1e12
+# A thread needs this much work in a step (in entries of X) to outweigh its waits for the interpreter.
+_THREAD_WORK = 500_000
+_MIRROR_WORK = 64  # for each weight
 
 
 @dataclass
-class Path:
+class Curve:
     """A run's loss at the recorded iterations, and where it ended. A diverged run is cut where it blew up."""
 
     w: Vector
-    iterations: list[int]
-    losses: list[float]
-    diverged_at: int | None
+    iterations: list[int] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    diverged_at: int | None = None
 
 
 def descend(
     problems: Sequence[Problem],
-    potential: Potential,
+    potential: Potential | Sequence[Potential],
     rates: Sequence[float],
     decays: Sequence[float],
     iterations: int,
     batch_size: int = 0,
-    seed: int = 0,
-) -> list[Path]:
-    """z ← z − rate·decay^i·∇‖Xw − y‖², over all rows or over `batch_size` random ones.
+    seed: int | Sequence[int] = 0,
+) -> list[Curve]:
+    """z ← z − rate·decay^i·∇‖Xw − y‖², over all rows or over `batch_size` random ones, for each problem.
 
-    The systems share a number of weights and one call of the mirror map a step, so the potential must be
-    separable.
+    The problems have one number of weights. `potential` and `seed` are one for all, or one for each.
+    Runs whose X is the same array share its products.
     """
-    if not potential.separable:
-        raise ValueError(f"descend needs a separable potential, got {potential!r}")
-    psi = potential.for_step(float)
-    w = np.stack([problem.start for problem in problems])
-    dual = psi.mirror(torch.from_numpy(w)).clone()
-    z = dual.numpy()
-    half_gradients = [_half_gradient(problem, batch_size, seed) for problem in problems]
-    step, doubled_rates, shrink = np.empty_like(w), 2 * np.array(rates)[:, None], np.array(decays)[:, None]
+    count = len(problems)
+    potentials = [potential] * count if isinstance(potential, Potential) else potential
+    seeds = seed if isinstance(seed, Sequence) else [seed] * count
+    lengths = [count, len(potentials), len(rates), len(decays), len(seeds)]
+    require(set(lengths) == {count}, "the counts of problems, potentials, rates, decays and seeds", lengths, "equal")
+    require(batch_size >= 0, "batch_size", batch_size, "at least 0")
+    runs = [_Run(*each, batch_size) for each in zip(problems, potentials, rates, decays, seeds, strict=True)]
+    for run in runs:
+        check_steps(run.rate, run.decay, iterations)
+    widths = sorted({run.maps.size for run in runs})
+    require(len(widths) == 1, "the problems' numbers of weights", widths, "one number")
+
+    lanes, stop = _lanes(runs), threading.Event()
+    with numerics(max(run.problem.X.size for run in runs) if len(lanes) == 1 else 0):
+        if len(lanes) == 1:
+            _advance(lanes[0], iterations, stop)
+        else:
+            with ThreadPoolExecutor(len(lanes)) as pool:
+                try:
+                    list(pool.map(lambda lane: _advance_alone(lane, iterations, stop), lanes))
+                finally:
+                    stop.set()  # or Ctrl-C would wait for the threads to finish
+    return [run.curve for run in runs]
+
+
+class _Run:
+    def __init__(self, problem: Problem, psi: Potential, rate: float, decay: float, seed: int, batch_size: int) -> None:
+        X, y = as_data(problem.X, problem.y)
+        self.maps, self.rate, self.decay, self.seed = Maps(psi, X.shape[1]), rate, decay, seed
+        start, self.dual = self.maps.start(problem.start)
+        self.problem, self.curve = Problem(X, y, start), Curve(start)
+        self.batch_size = batch_size if batch_size < len(y) else 0
+        self._waiting: dict[int, Vector] = {}
+
+    def record(self, iteration: int, w: Vector, last: bool) -> None:
+        """Several losses come from one pass over X, but the weights that wait for it stay small beside X."""
+        (X, y, _), curve, waiting = self.problem, self.curve, self._waiting
+        if curve.diverged_at is not None:
+            return
+        waiting[iteration] = w.copy()
+        if last or 16 * len(waiting) >= len(y):
+            losses = np.square(np.stack(list(waiting.values())) @ X.T - y).sum(axis=1).tolist()
+            for (done, point), loss in zip(waiting.items(), losses, strict=True):
+                if not loss <= _BLOW_UP * max((curve.losses or losses)[0], y @ y):
+                    curve.diverged_at = done
+                    break
+                curve.w = point
+                curve.iterations.append(done)
+                curve.losses.append(loss)
+            waiting.clear()
+
+
+def _teams(runs: Sequence[_Run]) -> list[list[_Run]]:
+    """The runs whose gradients are one computation: all that draw batches, and enough that share an X."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[None if run.batch_size else id(run.problem.X)].append(run)
+    teams = []
+    for key, group in groups.items():
+        teams += [group] if key is None or len(group) >= SHARED else [[run] for run in group]
+    return teams
+
+
+def _lanes(runs: Sequence[_Run]) -> list[list[_Run]]:
+    """The runs of each thread, with about equal work."""
+    parts = [part for team in _teams(runs) for part in ([[run] for run in team] if team[0].batch_size else [team])]
+
+    def work(part: list[_Run]) -> int:
+        samples, weights = part[0].problem.X.shape
+        return weights * (min(part[0].batch_size or samples, weights // 2) + _MIRROR_WORK * len(part))
+
+    # SciPy's symmetric product, which a lone run uses, holds the interpreter's lock.
+    total = sum(work(part) for part in parts if len(part) > 1 or part[0].batch_size)
+    lanes: list[list[list[_Run]]] = [[] for _ in range(min(total // _THREAD_WORK, torch.get_num_threads(), len(parts)))]
+    if len(lanes) < 2:
+        return [list(runs)]
+    for part in sorted(parts, key=work, reverse=True):
+        min(lanes, key=lambda lane: sum(map(work, lane))).append(part)
+    return [[run for part in lane for run in part] for lane in lanes]
+
+
+def _advance_alone(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
+    """In a thread of its own, which has its own settings for OpenMP and for floating-point errors."""
+    torch.get_num_threads()  # PyTorch sets a new thread's count at its first use, which would undo the limit
+    with numerics():
+        _advance(runs, iterations, stop)
+
+
+def _advance(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
+    # Runs with one potential lie together, so that one call maps them all.
+    potentials = [run.maps.psi for run in runs]
+    runs = sorted(runs, key=lambda run: potentials.index(run.maps.psi))
+    w, z = np.stack([run.problem.start for run in runs]), np.stack([run.dual for run in runs])
+    blocks: list[tuple[slice | int, Maps]] = []
+    for psi, group in groupby(range(len(runs)), key=lambda i: runs[i].maps.psi):
+        first, *_ = members = list(group)
+        maps = runs[first].maps
+        blocks += [(slice(first, first + len(members)), maps)] if psi.separable else [(i, maps) for i in members]
+    teams = [(_places([runs.index(run) for run in team]), _gradients(team, iterations)) for team in _teams(runs)]
+    doubled_rates, decays = np.array([[2 * run.rate] for run in runs]), np.array([[run.decay] for run in runs])
+    step = np.empty_like(w)
+
     recorded = [0, *np.unique(np.geomspace(1, iterations, _RECORDS).round().astype(int)).tolist()]
-    snapshots = [w]
-
-    # Overflow is an outcome here, which the loss reveals.
-    with np.errstate(all="ignore"):
-        # The products take microseconds. The thread pools of NumPy, SciPy and PyTorch would spend far longer
-        # than that competing for the cores.
-        with torch.inference_mode(), threadpool_limits(1):
-            for first, last in pairwise(recorded):
-                for done in range(first, last):
-                    for i, half_gradient in enumerate(half_gradients):
-                        step[i] = half_gradient(w[i])
-                    step *= doubled_rates * shrink**done
-                    z -= step
-                    w = z if potential.euclidean else psi.inverse(dual).numpy()
-                snapshots.append(w.copy())
-        return [_path(*pair, recorded) for pair in zip(problems, np.stack(snapshots, axis=1), strict=True)]
-
-
-def _path(problem: Problem, points: Vector, iterations: list[int]) -> Path:
-    """All the losses come from one pass over X."""
-    losses = np.square(points @ problem.X.T - problem.y).sum(axis=1)
-    sound = losses <= _BLOW_UP * max(losses[0], problem.y @ problem.y)
-    end = len(losses) if sound.all() else int(sound.argmin())
-    return Path(points[end - 1], iterations[:end], losses[:end].tolist(), None if sound.all() else iterations[end])
+    with torch.inference_mode():
+        for first, last in pairwise([0, *recorded]):
+            for done in range(first, last):
+                if stop.is_set():
+                    return
+                if len(teams) == 1:
+                    step = teams[0][1](w).reshape(w.shape)
+                else:
+                    for places, gradients in teams:
+                        step[places] = gradients(w[places])
+                step *= doubled_rates * decays**done
+                z -= step
+                if len(blocks) == 1 and len(runs) > 1:
+                    w = blocks[0][1].inverse(z)
+                else:
+                    for block, maps in blocks:
+                        w[block] = maps.inverse(z[block])
+            for run, point in zip(runs, w, strict=True):
+                run.record(last, point, last == iterations)
 
 
-def _half_gradient(problem: Problem, batch_size: int, seed: int) -> Callable[[Vector], Vector]:
-    """w ↦ Xᵀ(Xw − y), by whichever way reads the least memory."""
-    X, y, _ = problem
-    samples, weights = X.shape
-    if 0 < batch_size < samples:
-        random = np.random.default_rng([seed, samples, batch_size])
+def _gradients(team: list[_Run], iterations: int) -> Gradients:
+    problems = [run.problem for run in team]
+    if batch_size := team[0].batch_size:
+        return sampled_gradients(problems, batch_size, [run.seed for run in team])
+    return full_gradients(problems[0].X, np.stack([problem.y for problem in problems]), iterations)
 
-        def on_a_batch(w: Vector) -> Vector:
-            chosen = random.choice(samples, batch_size, replace=False)
-            rows = X[chosen]
-            return (rows @ w - y[chosen]) @ rows
 
-        return on_a_batch
-    if 2 * samples < weights:
-        return lambda w: (X @ w - y) @ X
-    # One pass over half of the symmetric XᵀX, in place of two over X.
-    gram, offset = np.asfortranarray(X.T @ X), y @ X
-    return lambda w: dsymv(1.0, gram, w, -1.0, offset, lower=True)
+def _places(rows: list[int]) -> slice | list[int]:
+    """As a slice if they are evenly spaced, since that copies nothing."""
+    spaced = slice(rows[0], rows[-1] + 1, rows[1] - rows[0] if len(rows) > 1 else 1)
+    return spaced if list(range(spaced.start, spaced.stop, spaced.step)) == rows else rows

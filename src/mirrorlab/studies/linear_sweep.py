@@ -8,10 +8,11 @@ import numpy as np
 
 from mirrorlab.errors import require
 from mirrorlab.files import Record, digest
-from mirrorlab.linear.descent import Path, descend
+from mirrorlab.linear.descent import Curve, descend
 from mirrorlab.linear.problems import Problem
+from mirrorlab.linear.system import System
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.potentials import PNorm
+from mirrorlab.potentials import Entropy, PNorm, Potential
 
 FITTED_RESIDUAL = 1e-4  # ‖Xw − y‖ / ‖y‖
 
@@ -30,7 +31,7 @@ class Protocol:
 
 @dataclass
 class Schedule:
-    """A rate in the published convention, which is q times ours, and its decay for each iteration."""
+    """A rate and its decay for each iteration. A q-norm's rate is in the published convention, q times ours."""
 
     rate: float
     decay: float = 1.0
@@ -41,19 +42,29 @@ class Schedule:
 
 
 def run_sweep(
-    problems: Sequence[Problem], psi: PNorm, schedules: Sequence[Schedule], protocol: Protocol, seed: int
+    problems: Sequence[Problem], psi: Potential, schedules: Sequence[Schedule], protocol: Protocol, seed: int
 ) -> list[Record]:
     """One cell for each problem. A cell that diverges says so, and the others go on."""
-    rates = [protocol.rate_factor * schedule.rate / psi.q for schedule in schedules]
+    divisor = psi.q if isinstance(psi, PNorm) else 1
+    rates = [protocol.rate_factor * schedule.rate / divisor for schedule in schedules]
     decays = [schedule.decay for schedule in schedules]
-    paths = descend(problems, psi, rates, decays, protocol.iterations, protocol.batch_size, seed)
+    started = [_within_domain(problem, psi) for problem in problems]
+    paths = descend(started, psi, rates, decays, protocol.iterations, protocol.batch_size, seed)
     return [
-        {"lr": rate, "decay": decay, **_cell(problem, path)}
+        {"lr": rate, "decay": decay, **_cell(problem, psi, path)}
         for problem, path, rate, decay in zip(problems, paths, rates, decays, strict=True)
     ]
 
 
-def _cell(problem: Problem, path: Path) -> Record:
+def _within_domain(problem: Problem, psi: Potential) -> Problem:
+    """The entropy starts from the sizes of the drawn weights, or from equal weights if those are 0."""
+    if not isinstance(psi, Entropy):
+        return problem
+    sizes = np.abs(problem.start) if problem.start.all() else np.ones_like(problem.start)
+    return problem._replace(start=sizes / sizes.sum() if psi.simplex else sizes)
+
+
+def _cell(problem: Problem, psi: Potential, path: Curve) -> Record:
     samples, weights = problem.X.shape
     cell: Record = {
         "samples": samples,
@@ -66,10 +77,17 @@ def _cell(problem: Problem, path: Path) -> Record:
         return {**cell, "status": DIVERGED, "reason": reason, "metrics": {}}
     residual = math.sqrt(path.losses[-1]) / float(np.linalg.norm(problem.y))
     norms = {f"l{order}_norm": float(np.linalg.norm(path.w, float(order))) for order in ("1", "2", "inf")}
+    reason = f"the relative residual ended at {residual:.1e}"
+    if (
+        residual > FITTED_RESIDUAL
+        and isinstance(psi, Entropy)
+        and System(problem.X, problem.y, psi, None, 0).aim_inside_domain()
+    ):
+        reason += f", and no {'weights on the simplex' if psi.simplex else 'positive weights'} fit these data"
     return {
         **cell,
         "status": FITTED if residual <= FITTED_RESIDUAL else STOPPED_SHORT,
-        "reason": f"the relative residual ended at {residual:.1e}",
+        "reason": reason,
         "metrics": {"final_loss": path.losses[-1], "relative_residual": residual, **norms},
         "weights": path.w.tolist(),
     }

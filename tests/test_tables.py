@@ -94,6 +94,7 @@ def test_a_table_reads_the_same_however_it_was_saved(load, form):
 LABELLED = {
     "R": led_by("", ['"1"', '"2"', '"3"', '"4"', '"5"', '"6"']),
     "R, after sampling": led_by("", [17, 3, 50, 8, 21, 4]),
+    "R, with separators at the ends": led_by("", NAMES).replace("\n", ",\n") + ",",
     "R, with names": led_by("", NAMES),
     "pandas": led_by(",", [17, 3, 50, 8, 21, 4]),
     "pandas twice": led_by(",Unnamed: 0,", [f"{row},{3 * row}" for row in range(6)]),
@@ -159,6 +160,8 @@ REFUSED = {
     "row 8: this is a total": led_by("id,", NAMES) + "\nMean,1,2,3",
     "row 8: this is a total or": CLEAN + ",".join(map(str, VALUES.sum(axis=0))),
     "row 3: a quotation mark": CLEAN.replace("1234.5", '"1234.5'),
+    "rows are one cell longer than the header": "y,a,b\n" + "".join(f"{k},0.{k},2.5,\n" for k in range(1, 7)),
+    "row 2: .7. stands in column 4": {"Data": [["id", "y", "a"], ["p", 1.5, 2, 7], ["q", 2.5, 3, 8]]},
     "no rows of data": HEADER,
     "is empty$": "\n,,\n",
     "is not UTF-8 text": CLEAN.encode("cp1252"),

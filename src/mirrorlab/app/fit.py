@@ -1,4 +1,5 @@
 """`mirrorlab fit` and `mirrorlab predict`. Torch, scikit-learn and Matplotlib load only once the table is accepted."""
+# ruff: noqa: RUF009 (`option` is a dataclass field)
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack

@@ -18,11 +18,12 @@ from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
 from mirrorlab.linear.arrays import Vector
 from mirrorlab.linear.classification import classify
-from mirrorlab.linear.margins import NOT_SEPARABLE
+from mirrorlab.linear.largest_margin import max_margin
+from mirrorlab.linear.margins import NOT_SEPARABLE, Separator
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.solver import solve
 from mirrorlab.linear.system import CONVERGED, INCONSISTENT, Solution
-from mirrorlab.potentials import Entropy, PNorm, Potential
+from mirrorlab.potentials import PNorm, Potential
 from mirrorlab.tabular.model import choose_classes
 
 LEAST_SQUARES = "least squares"
@@ -59,8 +60,8 @@ class _Fit(NamedTuple):
 class _Patience:
     """A solver's callback. It keeps the step with the least validation loss, and stops the run once that is old."""
 
-    def __init__(self, loss: Callable[[Vector, float], float], steps: int) -> None:
-        self._loss, self._steps = loss, steps
+    def __init__(self, loss: Callable[[Vector, float], float], steps: int, most: int) -> None:
+        self._loss, self._steps, self._most = loss, steps, most
         self._least, self._ran_out = math.inf, False
         self._best: tuple[int, Vector, float] | None = None
 
@@ -71,11 +72,12 @@ class _Patience:
         return self._ran_out
 
     def choose(self, end: _Fit) -> _Fit:
-        """A run that failed while the validation loss still fell has not found its best step, and stays a failure."""
-        if self._best is None or not (self._ran_out or end.certificate.finished):
+        """A run that used up its steps, or failed while the validation loss still fell, stays a failure."""
+        if self._best is None:
             return end
-        iteration, w, intercept = self._best
-        steps = end.certificate.iterations
+        (iteration, w, intercept), steps = self._best, end.certificate.iterations
+        if not (end.certificate.finished or self._ran_out or iteration < steps < self._most):
+            return end
         reason = f"the validation loss was least at step {iteration} of {steps}"
         return _Fit(w, intercept, Certificate(STOPPED_EARLY, reason, steps, {"validation_loss": self._least}))
 
@@ -183,7 +185,9 @@ class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
         data = (_contrasts(X), _contrasts(y)) if self.fit_intercept else (X, y)
         if self.early_stopping:
             X_held, y_held = X_held - centre, y_held - level
-            patience = _Patience(lambda w, _: float(np.mean((X_held @ w - y_held) ** 2)), self.n_iter_no_change)
+            patience = _Patience(
+                lambda w, _: float(np.mean((X_held @ w - y_held) ** 2)), self.n_iter_no_change, self.max_iter
+            )
             fit = patience.choose(_regression(solve(*data, psi, max_iter=self.max_iter, callback=patience)))
         else:
             fit = _regression(project(*data, psi, max_iter=self.max_iter))
@@ -191,11 +195,11 @@ class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
 
 
 class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
-    """The direction that mirror descent takes on the logistic loss: the largest margin in ψ's norm.
+    """argmin ψ(w) subject to yᵢ(xᵢ·w + b) ≥ 1. For a q-norm, mirror descent tends to that direction.
 
-    Separable classes get that boundary, scaled to a least margin of 1. Others get the least loss, with no
-    penalty. Beyond two classes, each is fitted against the rest. The arguments are those of MirrorRegressor,
-    and early stopping goes by the logistic loss on the held-out samples.
+    Classes that no boundary separates get the least logistic loss instead, with no penalty. Beyond two classes,
+    each is fitted against the rest. The arguments are those of MirrorRegressor, and early stopping goes by the
+    logistic loss on the held-out samples.
 
     Attributes:
         classes_: the labels, sorted.
@@ -230,18 +234,16 @@ class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
         return self.classes_[chosen]
 
     def _fit(self, X: Vector, y: Vector, psi: Potential, held: NDArray[np.bool_] | None) -> _Fit:
-        patience = None
         if held is not None:
             X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
-            patience = _Patience(lambda w, b: np.logaddexp(0, -y_held * (X_held @ w + b)).mean(), self.n_iter_no_change)
-        found = classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter, callback=patience)
-        w, measures = np.asarray(found.w), {"margin": found.margin, "gap": found.gap}
-        # The weights grow for ever, so their size at the last step means nothing, and would bias the choice of class.
-        least = (y * (X @ w + found.intercept)).min()
-        size = least if found.converged and not (isinstance(psi, Entropy) and psi.simplex) else 1.0
-        certificate = Certificate(found.status, found.reason, found.iterations, measures)
-        fit = _Fit(w / size, float(found.intercept / size), certificate)
-        return patience.choose(fit) if patience else fit
+            patience = _Patience(
+                lambda w, b: np.logaddexp(0, -y_held * (X_held @ w + b)).mean(), self.n_iter_no_change, self.max_iter
+            )
+            run = classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter, callback=patience)
+            return patience.choose(_classification(run))
+        if (exact := max_margin(X, y, psi, intercept=self.fit_intercept)).status != NOT_SEPARABLE:
+            return _classification(exact)
+        return _classification(classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter))
 
 
 def _contrasts(values: Vector) -> Vector:
@@ -261,3 +263,8 @@ def _regression(found: Solution) -> _Fit:
     status = LEAST_SQUARES if found.status == INCONSISTENT else found.status
     measures = {"feasibility": found.feasibility, "optimality": found.optimality}
     return _Fit(np.asarray(found.w), 0.0, Certificate(status, found.reason, found.iterations, measures))
+
+
+def _classification(found: Separator) -> _Fit:
+    certificate = Certificate(found.status, found.reason, found.iterations, {"margin": found.margin, "gap": found.gap})
+    return _Fit(np.asarray(found.w), float(found.intercept), certificate)

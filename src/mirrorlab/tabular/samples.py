@@ -1,20 +1,23 @@
 """From a table to features and a target, for fitting a model or for applying one."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.errors import InputError
+from mirrorlab.tabular.identifiers import why_labels
 from mirrorlab.tabular.numerals import Numbers, is_number, mostly_numbers, to_numbers
-from mirrorlab.tabular.roles import names_rows, refuse_totals
 from mirrorlab.tabular.table import Table, listing
 
 TASKS = ("auto", "regress", "classify")
 MAX_CLASSES = 100
+_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|sd|std|stdev", re.IGNORECASE)
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!"}
 
 
@@ -48,7 +51,7 @@ def training_samples(
     texts = table.cells[:, aim].tolist()
     numeric = task == "regress" or (task == "auto" and mostly_numbers(_given(texts)))
     numbers = table.numbers([*features, aim] if numeric else features)
-    refuse_totals(table, labels, numbers)
+    _refuse_totals(table, labels, numbers)
     y: NDArray[Any] = numbers[:, -1] if numeric else _class_names(table, aim)
     values = np.unique(y)
     if len(values) == 1:
@@ -78,10 +81,10 @@ def new_samples(table: Table, features: Sequence[str], target: str, classes: boo
     aim = table.find(target)
     aim = None if aim in columns else aim
     others = sorted(set(range(len(table.names))) - {*columns, aim})
-    labels = [column for column in others if table.cells[:, column].any() and names_rows(table, column)]
+    labels = [column for column in others if table.cells[:, column].any() and _why_labels(table, column)]
     numbers = table.numbers(columns) if aim is None or classes else table.numbers([*columns, aim], gaps=[aim])
     X = numbers[:, : len(columns)]
-    refuse_totals(table, labels, X)
+    _refuse_totals(table, labels, X)
     if aim is None:
         return NewSamples(X, np.full(len(X), np.nan), np.zeros(len(X), dtype=bool), labels)
     if not classes:
@@ -110,7 +113,7 @@ def _features(table: Table, aim: int, ignored: set[int], kept: set[int]) -> tupl
         shown = repr(name) if name else f"the unnamed column {column + 1}"
         if column in ignored or not filled[column]:
             left_out.append(f"{shown} ({'ignored' if column in ignored else 'empty'})")
-        elif column not in kept and (reason := names_rows(table, column)):
+        elif column not in kept and (reason := _why_labels(table, column)):
             labels.append(column)
             left_out.append(f"{shown} ({reason})")
         else:
@@ -122,6 +125,20 @@ def _features(table: Table, aim: int, ignored: set[int], kept: set[int]) -> tupl
         advice = f" {notes[0]} keep=NAME makes a column a feature" if labels else ""
         raise InputError(f"{table.source} has no features beside the target.{advice}")
     return features, labels, table.notes + notes
+
+
+def _why_labels(table: Table, column: int) -> str | None:
+    return why_labels(table.names[column], table.cells[:, column], leading=not any(islice(table.names, column)))
+
+
+def _refuse_totals(table: Table, labels: list[int], numbers: Numbers) -> None:
+    """A last row that sums up the others would be taken for one more sample. `labels` are columns of row names."""
+    above, last = numbers[:-1], numbers[-1]
+    called = any(_SUMMARY.fullmatch(table.cells[-1, column].rstrip(":")) for column in labels)
+    # In a very small table, a row can be the sum by chance.
+    adds_up = len(above) > 3 and np.count_nonzero(last) > 1
+    if called or (adds_up and (np.abs(above.sum(axis=0) - last) <= 1e-3 * np.abs(above).sum(axis=0)).all()):
+        raise InputError(f"{table.source}, row {table.rows[-1]}: this is a total or summary, not a sample. Delete it")
 
 
 def _refuse_text(table: Table, column: int) -> None:

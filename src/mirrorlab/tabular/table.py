@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from mirrorlab.errors import InputError
+from mirrorlab.tabular.identifiers import counts_rows, may_name_rows, naming
 from mirrorlab.tabular.numerals import Ambiguous, Cells, Numbers, is_number, mostly_numbers, to_numbers
 from mirrorlab.tabular.sheets import HEAD, Row, check_cells, open_sheets
 
@@ -95,7 +96,7 @@ def read_table(
         rows, cells = _grid(path, chain(head[top + 1 :], sheets[name]), len(header.cells))
     if not rows:
         raise InputError(f"{source} has no rows of data below its header")
-    names = _names(source, header, rows, cells)
+    names = _names(source, header, rows, cells, workbook=bool(name))
     notes = [f"Left out what stands above the header in row {header.number}."] if top else []
     # A workbook's own numbers arrive with a point, whatever Excel shows.
     mark = "." if name else MARKS[decimal]
@@ -177,12 +178,10 @@ def _grid(path: Path, body: Iterator[Row], width: int) -> tuple[list[int], Cells
     return numbers, cells
 
 
-def _names(source: str, header: Row, rows: list[int], cells: Cells) -> list[str]:
+def _names(source: str, header: Row, rows: list[int], cells: Cells, workbook: bool) -> list[str]:
     names = [" ".join(name.split()) for name in header.cells]
     filled = cells != ""
-    # R leaves its row names, which never repeat, out of the header.
-    beyond = filled[:, len(names) :].sum(axis=0).tolist()
-    if beyond and 2 * beyond[0] > len(rows) and len(set(cells[:, 0].tolist())) == len(rows) and names[0]:
+    if cells.shape[1] > len(names) and names[0] and _has_r_row_names(source, names, cells, workbook):
         names.insert(0, "")
     first = next(column for column, name in enumerate(names) if name)
     for column in np.flatnonzero(filled.any(axis=0)).tolist():
@@ -193,3 +192,19 @@ def _names(source: str, header: Row, rows: list[int], cells: Cells) -> list[str]
                 f"no name in the header (row {header.number}). Name or delete it, or look for a stray separator"
             )
     return names
+
+
+def _has_r_row_names(source: str, names: list[str], cells: Cells, workbook: bool) -> bool:
+    """R leaves its row names, which never repeat, out of the header. So its rows are one cell longer."""
+    first = cells[:, 0].tolist()
+    if workbook or len(set(first)) < len(first) or not may_name_rows(first):
+        return False
+    count = max(column for column, name in enumerate(names, 1) if name)
+    if filled := np.count_nonzero(cells[:, count] != ""):
+        return 2 * filled > len(first)
+    if not naming(names[0]) and (not mostly_numbers(first) or counts_rows(first)):
+        raise InputError(
+            f"{source}: the rows are one cell longer than the header, and end in an empty one. If they start with "
+            f"row names, give those a header. If they start with {names[0]!r}, add a separator to the header's end"
+        )
+    return False

@@ -1,0 +1,63 @@
+"""Which columns label the rows instead of measuring them."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from mirrorlab.tabular.numerals import Cells, mostly_numbers
+
+_THING = "(sample|subject|patient|specimen|participant|row|record|case|obs|observation|serial)"
+# Names are matched as lower-case words. A column of the first kind may repeat a value, as replicates do.
+_SURE = re.compile(rf"(.* )?id|id .*|{_THING} ?(id|names?|no|nr|num|number|index|code|#)|sample|subject|patient")
+# These can also be measurements, such as NO or a refractive index.
+_PERHAPS = re.compile(rf"{_THING}|index|idx|no|nr|num|number|name|key|run|s no|level 0|#|№")
+# What pandas and R call an unnamed column when they read a table, and then write.
+_ONCE_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|Unnamed\.\.\d+|\.\.\.1|__index_level_\d+__")
+_WHOLE = re.compile(r"(\d{1,99})(?:[.,]0{1,2})?")
+_QUANTITY = re.compile(r"[-−(<>$€£]*\s?\d[\d.,]*(\s?[%)$€£°-]|\s\D+)?|\d+[.,]\d+\D+")
+_LEAST_COUNT = 5  # in fewer rows, a feature can count up by chance
+_YEARS = range(1800, 2100)
+
+
+def why_labels(name: str, column: Cells, leading: bool) -> str | None:
+    """What kind of labels the column holds, or None if it holds data. `leading` is for the first with a name."""
+    if not name or _ONCE_UNNAMED.fullmatch(name):
+        return "row names"
+    named = naming(name)
+    if not (leading or named or [text.removesuffix(".0") for text in column[:3]] in (list("012"), list("123"))):
+        return None
+    texts = [text for text in column.tolist() if text]
+    distinct = len(set(texts)) == len(texts)
+    if not mostly_numbers(texts):
+        return "row names" if named == "sure" or ((named or (leading and distinct)) and may_name_rows(texts)) else None
+    whole = _whole_numbers(texts)
+    if named == "sure" and 2 * len(whole) > len(texts):
+        return "identifiers"
+    if named and distinct and len(whole) == len(texts):
+        return "row numbers"
+    return "row numbers" if counts_rows(texts) and (leading or whole == sorted(whole)) else None
+
+
+def naming(name: str) -> Literal["sure", "perhaps"] | None:
+    """How surely a column's name is that of an identifier."""
+    words = " ".join(re.findall(r"[^\W_]+|[#№]", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return "sure" if _SURE.fullmatch(words) else "perhaps" if _PERHAPS.fullmatch(words) else None
+
+
+def may_name_rows(texts: Sequence[str]) -> bool:
+    """True for whole numbers, and for text that is not mostly quantities such as "12 kg"."""
+    if mostly_numbers(texts):
+        return 2 * len(_whole_numbers(texts)) > len(texts)
+    return 2 * sum(bool(_QUANTITY.fullmatch(text)) for text in texts) <= len(texts)
+
+
+def counts_rows(texts: Sequence[str]) -> bool:
+    """True for consecutive whole numbers in any order, unless they are years."""
+    whole = set(_whole_numbers(texts))
+    if not len(whole) == len(texts) >= _LEAST_COUNT:
+        return False
+    return max(whole) - min(whole) == len(whole) - 1 and min(whole) not in _YEARS
+
+
+def _whole_numbers(texts: Sequence[str]) -> list[int]:
+    return [int(match[1]) for match in map(_WHOLE.fullmatch, texts) if match]

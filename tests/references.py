@@ -1,7 +1,11 @@
 """Independent answers in plain float64 NumPy, and a loop that drives any optimizer."""
 
+import io
+
 import numpy as np
 import torch
+
+from mirrorlab import Potential
 
 
 def power(x, exponent):
@@ -28,3 +32,28 @@ def feed(optimizer, gradients):
 
 def relative_error(found, expected):
     return np.linalg.norm(found.detach().cpu().double().numpy() - expected) / np.linalg.norm(expected)
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+class Cosh(Potential):
+    """A user's own potential."""
+
+    separable = True
+
+    def value(self, w):
+        return w.cosh().sum()
+
+    def mirror(self, w):
+        return w.sinh()
+
+    def inverse(self, z):
+        return z.asinh()
+
+    def __repr__(self):
+        return "Cosh()"

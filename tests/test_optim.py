@@ -1,12 +1,11 @@
 import copy
-import io
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from references import feed, mirror_descent, relative_error
+from references import feed, mirror_descent, relative_error, through_a_file
 from torch import nn
 
 from mirrorlab import SMD, PNorm, Potential
@@ -30,13 +29,6 @@ def problem(q, seed=0, size=200):
 
 def parameter(values, **kind):
     return nn.Parameter(torch.tensor(values, **kind))
-
-
-def through_a_file(state):
-    file = io.BytesIO()
-    torch.save(state, file)
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 @pytest.mark.parametrize("options", [*OPTIONS, {"momentum": 0.5, "dampening": 0.3}, {"maximize": True}])

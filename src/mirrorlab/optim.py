@@ -3,25 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from mirrorlab.errors import InputError
-from mirrorlab.potentials import Number, PNorm, Potential, Scaled, rebuild
-from mirrorlab.update import Plan, Rule, can_compile_for
+from mirrorlab.potentials import Number, PNorm, Potential, rebuild
+from mirrorlab.update import Group, Schedule, check_parameter
 
 STATE_FORMAT = 2
 DEFAULT_RATE = 0.02
 EUCLIDEAN = PNorm(2)
-# A model whose set of gradients keeps changing must not compile at every step.
-_MOST_SPECIALIZED = 4
-
-Group = dict[str, Any]
 
 
 class SMD(Optimizer):
@@ -81,19 +75,23 @@ class SMD(Optimizer):
             "maximize": maximize,
             "watch_weights": watch_weights,
         }
-        self._planned: dict[int, _Planned] = defaultdict(_Planned)
+        self._forget_plans()
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._planned = defaultdict(_Planned)
+        self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        self._schedules: dict[int, Schedule] = defaultdict(Schedule)
+        self._state_seen: list[int] = []
 
     def add_param_group(self, param_group: Group) -> None:
         _check({**self.defaults, **param_group})
         super().add_param_group(param_group)
         try:
             for p in param_group["params"]:
-                _check_parameter(p)
+                check_parameter(p)
         except TypeError:
             self.param_groups.pop()
             raise
@@ -110,61 +108,19 @@ class SMD(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
+            # Walking the state is quicker than looking each parameter up in it.
+            if self._state_seen != _addresses(self.state):
+                for schedule in self._schedules.values():
+                    schedule.made_for = None
             # All are prepared before any steps, so that weights outside a domain stop a step that has moved nothing.
-            work = [task for index, group in enumerate(self.param_groups) for task in self._prepare(index, group)]
+            work = []
+            for index, group in enumerate(self.param_groups):
+                self._drop_outdated_duals(group)
+                work += self._schedules[index].prepare(group, self.state)
+            self._state_seen = _addresses(self.state)
             for task in work:
                 task()
         return loss
-
-    def _prepare(self, index: int, group: Group) -> list[Callable[[], None]]:
-        self._drop_outdated_duals(group)
-        params = [p for p in group["params"] if p.grad is not None]
-        if group["dampening"] and group["momentum"]:
-            # SGD does not dampen the gradient that starts a velocity.
-            moving = {p for p in params if self.state[p].get("momentum_buffer") is not None}
-            if len(moving) < len(params):
-                fresh = self._tasks(_Planned(), {**group, "dampening": 0.0}, [p for p in params if p not in moving])
-                return fresh + self._tasks(_Planned(), group, [p for p in params if p in moving])
-        return self._tasks(self._planned[index], group, params)
-
-    def _tasks(self, planned: "_Planned", group: Group, params: list[Tensor]) -> list[Callable[[], None]]:
-        if planned.identity != self._identity(group, params):
-            self._plan(planned, group, params)
-        grads: list[Any] = [p.grad for p in params]
-        grads = [grad if grad.layout is torch.strided else grad.to_dense() for grad in grads]
-        tasks: list[Callable[[], None]] = []
-        for plan, members in planned.plans:
-            wide = plan.columns.get("dual", plan.columns["weights"])[0].dtype
-            rule = _rule(group, partial(_as_tensor, dtype=wide, device=plan.device) if plan.fused else _as_given)
-            own = grads if len(members) == len(grads) else [grads[i] for i in members]
-            tasks.append(partial(plan.step, own, rule, group["watch_weights"]))
-        return tasks
-
-    def _identity(self, group: Group, params: list[Tensor]) -> list[object]:
-        """All that a plan depends on. It changes when a model is moved or cast, or its state is replaced."""
-        states = [self.state[p] for p in params]
-        return [
-            (group["fused"], bool(group["momentum"]), _geometry(group)),
-            [*map(id, params)],
-            [*map(Tensor.data_ptr, params)],
-            [p.dtype for p in params],
-            [[*map(id, state.values())] for state in states],
-        ]
-
-    def _plan(self, planned: "_Planned", group: Group, params: list[Tensor]) -> None:
-        kinds: dict[tuple[torch.device, torch.dtype], list[int]] = defaultdict(list)
-        for index, p in enumerate(params):
-            kinds[p.device, p.dtype].append(index)
-        tensors = [self._state_for(p, group) for p in params]
-        if len(planned.specialized) < _MOST_SPECIALIZED:
-            planned.specialized.add(tuple(map(id, params)))
-        specialize = tuple(map(id, params)) in planned.specialized
-        planned.plans = []
-        for (device, _), members in kinds.items():
-            columns = {name: [tensors[i][name] for i in members] for name in tensors[members[0]]}
-            fused = can_compile_for(device) if group["fused"] is None else group["fused"]
-            planned.plans.append((Plan(columns, group["potential"], fused, specialize), members))
-        planned.identity = self._identity(group, params)
 
     def _drop_outdated_duals(self, group: Group) -> None:
         """After a group's potential is replaced, its duals and scales are made anew from the weights."""
@@ -174,27 +130,6 @@ class SMD(Optimizer):
             for p in group["params"]:
                 self.state[p].pop("dual", None)
                 self.state[p].pop("scale", None)
-
-    def _state_for(self, p: Tensor, group: Group) -> dict[str, Tensor]:
-        """The tensors that a step on `p` needs, with any missing state created."""
-        _check_parameter(p)
-        state, psi = self.state[p], group["potential"]
-        dtype, needed = psi.dual_dtype(p.dtype), []
-        if group["scaled"]:
-            if "scale" not in state:
-                state["scale"] = psi.scale_for(p.to(dtype))
-            state["scale"] = state["scale"].to(p.device, dtype)
-        # Even where z = w, half-precision weights need a wider copy in which small steps can add up.
-        if not psi.euclidean or dtype != p.dtype:
-            needed += ["dual", "scale"] if group["scaled"] and not psi.euclidean else ["dual"]
-            if "dual" not in state:
-                state["dual"] = _first_dual(p, psi, state["scale"] if "scale" in needed else None)
-        if group["momentum"]:
-            needed.append("momentum_buffer")
-            if state.get("momentum_buffer") is None:
-                state["momentum_buffer"] = torch.zeros_like(p, dtype=dtype)
-        state.update({name: state[name].to(p.device, dtype) for name in needed})
-        return {"weights": p} | {name: state[name] for name in needed}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain data only, so that `torch.load(..., weights_only=True)` reads it."""
@@ -223,30 +158,8 @@ class SMD(Optimizer):
                 self.state.get(p, {}).pop("written", None)  # format 1 also kept a copy of the weights
 
 
-@dataclass
-class _Planned:
-    """A group's plans, each with the positions of its parameters, and what they were made for."""
-
-    identity: list[object] | None = None
-    plans: list[tuple[Plan, list[int]]] = field(default_factory=list)
-    specialized: set[tuple[int, ...]] = field(default_factory=set)
-
-
-def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None) -> Tensor:
-    potential.check(p)
-    psi, dtype = potential.for_step(float), potential.dual_dtype(p.dtype)
-    dual = torch.empty_like(p, dtype=dtype).copy_((psi if scale is None else Scaled(psi, scale)).mirror(p.to(dtype)))
-    if (dual.isfinite() != p.isfinite()).any():
-        least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
-        raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")
-    return dual
-
-
-def _check_parameter(p: Tensor) -> None:
-    if p.is_complex():
-        raise TypeError(f"SMD needs real parameters, got {p.dtype}")
-    if hasattr(p, "device_mesh"):
-        raise TypeError("SMD can't step sharded weights (a DTensor, as FSDP2 makes). Use DistributedDataParallel")
+def _addresses(state: dict[Tensor, Any]) -> list[int]:
+    return [*map(id, chain.from_iterable(map(dict.values, state.values())))]
 
 
 def _geometry(group: Group) -> tuple[Potential, bool]:
@@ -274,26 +187,3 @@ def _check(group: Group) -> None:
         raise ValueError(
             f"nesterov needs momentum above 0 and no dampening, got {group['momentum']} and {group['dampening']}"
         )
-
-
-def _rule(group: Group, constant: Callable[[Number], Number]) -> Rule:
-    return Rule(
-        potential=group["potential"].for_step(constant),
-        lr=constant(group["lr"]),
-        momentum=constant(group["momentum"]) if group["momentum"] else None,
-        undamped=constant(1 - group["dampening"]) if group["dampening"] else None,
-        weight_decay=constant(group["weight_decay"]) if group["weight_decay"] else None,
-        nesterov=group["nesterov"],
-        maximize=group["maximize"],
-    )
-
-
-def _as_given(number: Number) -> Number:
-    return number.reshape(()) if isinstance(number, Tensor) else number
-
-
-def _as_tensor(number: Number, dtype: torch.dtype, device: torch.device) -> Tensor:
-    if isinstance(number, Tensor):
-        return number.reshape(()).to(device, dtype)
-    # Filled on the device, because a copy from the host can't be captured in a CUDA graph.
-    return torch.full((), number, dtype=dtype, device=device)

@@ -1,7 +1,7 @@
 """The mirror descent update, and how it is laid over a model's tensors to run fast."""
 
 from mirrorlab.update.kernels import can_compile_for
-from mirrorlab.update.plan import Plan
-from mirrorlab.update.rule import Rule
+from mirrorlab.update.schedule import Schedule
+from mirrorlab.update.state import Group, check_parameter
 
-__all__ = ["Plan", "Rule", "can_compile_for"]
+__all__ = ["Group", "Schedule", "can_compile_for", "check_parameter"]

@@ -1,7 +1,6 @@
 """Present parameters as flat slots: a large one in pieces that fit the cache, and small ones joined."""
 
 from collections.abc import Iterator
-from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from mirrorlab.update.rule import Slot
 
 Columns = dict[str, list[Tensor]]  # "weights" and each kind of state, with one tensor for each parameter
-_WRITTEN = ("weights", "dual", "momentum_buffer")
+STATE = ("dual", "momentum_buffer")
 
 
 def whole(columns: Columns, index: int, grad: Tensor) -> Slot:
@@ -26,31 +25,38 @@ def pieces(slot: Slot, most: int) -> Iterator[Slot]:
     count = -(-slot.weights.numel() // most)
     cut = {name: t.chunk(count) if count > 1 else (t,) for name, t in flat.items()}
     # Detached, because the compiler would specialize on the shape of the tensor that a view is of.
-    for parts, scale in zip(zip(*cut.values(), strict=True), repeat(slot.scale)):
-        yield Slot(scale=scale, **{name: part.detach() for name, part in zip(cut, parts, strict=True)})
-    for name in _WRITTEN:
+    for parts in zip(*cut.values(), strict=True):
+        yield Slot(scale=slot.scale, **{name: part.detach() for name, part in zip(cut, parts, strict=True)})
+    for name in ("weights", *STATE):
         if name in tensors and not tensors[name].is_contiguous():
             tensors[name].copy_(flat[name].view(tensors[name].shape))
 
 
 class Bundle:
-    """Small parameters that step as one, since a call costs more than copying them to and from `scratch`."""
+    """Small parameters that step as one, since a call costs more than copying them to and from `scratch`.
 
-    def __init__(self, columns: Columns, members: list[int], scratch: dict[str, Tensor]) -> None:
-        self.members = members
-        self.own = {name: [column[i] for i in members] for name, column in columns.items()}
-        sizes = [w.numel() for w in self.own["weights"]]
-        self.scales = [scale.expand(size) for scale, size in zip(self.own.pop("scale", ()), sizes, strict=False)]
-        self.flat = {name: buffer[: sum(sizes)].detach() for name, buffer in scratch.items()}
-        self.views = {
-            name: [part.view(w.shape) for part, w in zip(flat.split(sizes), self.own["weights"], strict=True)]
-            for name, flat in self.flat.items()
-        }
+    Their state moves into one flat tensor of each kind: `columns` is left holding views of it.
+    """
+
+    def __init__(self, columns: Columns, members: list[int], scratch: tuple[Tensor, Tensor]) -> None:
+        self.members, self.weights = members, [columns["weights"][i] for i in members]
+        sizes = [w.numel() for w in self.weights]
+
+        def views(flat: Tensor) -> list[Tensor]:
+            return [part.view(w.shape) for part, w in zip(flat.split(sizes), self.weights, strict=True)]
+
+        state = {name: torch.cat([columns[name][i].flatten() for i in members]) for name in STATE if name in columns}
+        for name, flat in state.items():
+            for index, view in zip(members, views(flat), strict=True):
+                columns[name][index] = view
+        weights, grad = (buffer[: sum(sizes)].detach() for buffer in scratch)
+        self.slot, self.weight_views, self.grad_views = Slot(weights, grad, **state), views(weights), views(grad)
+        scales = columns.get("scale")
+        self.scales = scales and [scales[i].expand(size) for i, size in zip(members, sizes, strict=True)]
 
     def joined(self, grads: list[Tensor]) -> Iterator[Slot]:
         """One slot. Exhaust it, as it ends by writing back."""
-        for name, tensors in (*self.own.items(), ("grad", [grads[i] for i in self.members])):
-            torch._foreach_copy_(self.views[name], tensors)
-        yield Slot(scale=torch.cat(self.scales) if self.scales else None, **self.flat)
-        for name, tensors in self.own.items():
-            torch._foreach_copy_(tensors, self.views[name])
+        torch._foreach_copy_(self.weight_views, self.weights)
+        torch._foreach_copy_(self.grad_views, [grads[i] for i in self.members])
+        yield self.slot._replace(scale=torch.cat(self.scales)) if self.scales else self.slot
+        torch._foreach_copy_(self.weights, self.weight_views)

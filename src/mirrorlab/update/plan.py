@@ -27,9 +27,13 @@ class Plan:
     """For parameters of one device and type, for as long as they and their state remain the same tensors."""
 
     def __init__(self, columns: Columns, potential: Potential, fused: bool, may_specialize: bool) -> None:
-        """`may_specialize` allows a compile for exactly these shapes, where that pays."""
+        """Replaces the state of small parameters in `columns` with views.
+
+        `may_specialize` allows a compile for exactly these shapes, where that pays.
+        """
         self.columns, self.potential, self.fused = columns, potential, fused
         self.device = columns["weights"][0].device
+        self.wide = potential.dual_dtype(columns["weights"][0].dtype)
         self.on_gpu = launches_are_dear(self.device)
         self.piece = sys.maxsize if self.on_gpu else _FUSED_PIECE if fused else _EAGER_PIECE
         self.has_domain = type(potential).check is not Potential.check
@@ -64,9 +68,8 @@ class Plan:
             groups[-1].append(index)
             sizes[-1] += weights[index].numel()
         # The bundles take turns in one scratch space. Gradients may be wider than their weights, but no wider than z.
-        kinds = {name: column[0] for name, column in self.columns.items() if name != "scale"}
-        kinds["grad"] = kinds.get("dual", kinds["weights"])
-        scratch = {name: like.new_empty(max(sizes, default=0)) for name, like in kinds.items()}
+        size = max(sizes, default=0)
+        scratch = weights[0].new_empty(size), weights[0].new_empty(size, dtype=self.wide)
         return [Bundle(self.columns, members, scratch) for members in groups]
 
     def step(self, grads: list[Tensor], rule: Rule, watch: bool) -> None:

@@ -1,0 +1,50 @@
+"""The state that a parameter needs for a step."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mirrorlab.errors import InputError
+from mirrorlab.potentials import Potential, Scaled
+
+Group = dict[str, Any]
+
+
+def state_for(p: Tensor, state: dict[str, Any], group: Group) -> dict[str, Tensor]:
+    """The tensors that a step on `p` needs, with any missing state created."""
+    check_parameter(p)
+    psi = group["potential"]
+    dtype, needed = psi.dual_dtype(p.dtype), []
+    if group["scaled"]:
+        if "scale" not in state:
+            state["scale"] = psi.scale_for(p.to(dtype))
+        state["scale"] = state["scale"].to(p.device, dtype)
+    # Even where z = w, half-precision weights need a wider copy in which small steps can add up.
+    if not psi.euclidean or dtype != p.dtype:
+        needed += ["dual", "scale"] if group["scaled"] and not psi.euclidean else ["dual"]
+        if "dual" not in state:
+            state["dual"] = _first_dual(p, psi, state["scale"] if "scale" in needed else None)
+    if group["momentum"]:
+        needed.append("momentum_buffer")
+        if state.get("momentum_buffer") is None:
+            state["momentum_buffer"] = torch.zeros_like(p, dtype=dtype)
+    state.update({name: state[name].to(p.device, dtype) for name in needed})
+    return {"weights": p} | {name: state[name] for name in needed}
+
+
+def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None) -> Tensor:
+    potential.check(p)
+    psi, dtype = potential.for_step(float), potential.dual_dtype(p.dtype)
+    dual = torch.empty_like(p, dtype=dtype).copy_((psi if scale is None else Scaled(psi, scale)).mirror(p.to(dtype)))
+    if (dual.isfinite() != p.isfinite()).any():
+        least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
+        raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")
+    return dual
+
+
+def check_parameter(p: Tensor) -> None:
+    if p.is_complex():
+        raise TypeError(f"SMD needs real parameters, got {p.dtype}")
+    if hasattr(p, "device_mesh"):
+        raise TypeError("SMD can't step sharded weights (a DTensor, as FSDP2 makes). Use DistributedDataParallel")

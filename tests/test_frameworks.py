@@ -1,0 +1,103 @@
+"""SMD inside other people's training loops, each against the same steps in a plain loop."""
+
+import copy
+import os
+import sys
+
+import pytest
+import torch
+from conftest import shell
+from torch import distributed, nn
+
+from mirrorlab import SMD, PNorm
+
+pytestmark = pytest.mark.slow
+SETTINGS = {"lr": 0.02, "potential": PNorm(3), "momentum": 0.9, "scaled": True}
+
+
+class Regression(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.Sequential(nn.Linear(5, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, inputs, labels):
+        return {"loss": (self.layers(inputs).squeeze(1) - labels).square().mean()}
+
+
+def samples():
+    table = torch.randn(8, 6, generator=torch.Generator().manual_seed(1))
+    return [{"inputs": row[:5], "labels": row[5]} for row in table]
+
+
+def train(model, rows, steps):
+    optimizer = SMD(model.parameters(), **SETTINGS)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(**torch.utils.data.default_collate(rows))["loss"].backward()
+        optimizer.step()
+    return list(model.parameters())
+
+
+def test_two_processes_keep_equal_weights_and_sharded_ones_are_refused(tmp_path):
+    shell(sys.executable, __file__, str(tmp_path), cwd=tmp_path)
+    first, second = (torch.load(tmp_path / f"{rank}.pt", weights_only=True) for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, train(Regression(), samples(), 6))
+
+
+def one_of_two(rank, folder):
+    from torch.distributed.fsdp import fully_shard
+
+    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    model = nn.parallel.DistributedDataParallel(Regression())
+    torch.save(train(model, samples()[rank::2], 6), f"{folder}/{rank}.pt")
+    sharded = fully_shard(Regression(), mesh=distributed.device_mesh.init_device_mesh("cpu", (2,)))
+    with pytest.raises(TypeError, match="sharded weights"):
+        SMD(sharded.parameters())
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+@pytest.mark.filterwarnings("ignore")  # its advice on workers and devices
+def test_lightning_trains_and_resumes(tmp_path):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = Regression()
+
+        def training_step(self, batch):
+            return self.model(**batch)["loss"]
+
+        def configure_optimizers(self):
+            return SMD(self.parameters(), **SETTINGS)
+
+    loader, file = torch.utils.data.DataLoader(samples(), 8), tmp_path / "halfway.ckpt"
+    for epochs, checkpoint in ((3, None), (6, file)):
+        module = Module()
+        trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", barebones=True, default_root_dir=tmp_path)
+        trainer.fit(module, loader, ckpt_path=checkpoint, weights_only=True)
+        trainer.save_checkpoint(file)
+    torch.testing.assert_close(list(module.parameters()), train(Regression(), samples(), 6), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_hugging_face_trains_and_resumes(tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    plain = {"lr_scheduler_type": "constant", "max_grad_norm": 0, "report_to": "none", "use_cpu": True}
+    arguments = TrainingArguments(str(tmp_path), max_steps=6, save_steps=3, per_device_train_batch_size=8, **plain)
+    for checkpoint in (None, str(tmp_path / "checkpoint-3")):
+        model = Regression()
+        trainer = Trainer(
+            model, copy.copy(arguments), train_dataset=samples(), optimizer_cls_and_kwargs=(SMD, SETTINGS)
+        )
+        trainer.train(resume_from_checkpoint=checkpoint)
+        torch.testing.assert_close(list(model.parameters()), train(Regression(), samples(), 6))
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.multiprocessing.spawn(one_of_two, (sys.argv[1],), nprocs=2)

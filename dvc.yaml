@@ -24,7 +24,14 @@ stages:
       - results/config/prepare.json
       - src/mirrorlab/app/stages/prepare.py
       - src/mirrorlab/deep/cifar.py
+      - src/mirrorlab/deep/datasets.py
+      - src/mirrorlab/deep/downloads.py
+      - src/mirrorlab/deep/folder.py
+      - src/mirrorlab/deep/folder_layout.py
       - src/mirrorlab/deep/images.py
+      - src/mirrorlab/deep/memory.py
+      - src/mirrorlab/deep/mnist.py
+      - src/mirrorlab/deep/pictures.py
     outs:
       - data/images.npz
 
@@ -58,6 +65,10 @@ stages:
       deps:
         - results/config/study-${key}.json
         - src/mirrorlab/app/stages/study.py
+        - src/mirrorlab/estimates.py
+        - src/mirrorlab/findings.py
+        - src/mirrorlab/histogram.py
+        - src/mirrorlab/intervals.py
         - src/mirrorlab/linear
         - src/mirrorlab/optim.py
         - src/mirrorlab/potentials
@@ -89,6 +100,25 @@ stages:
     outs:
       - results/networks/${item.potential}
 
+  rival:
+    foreach: ${optimizers}
+    do:
+      cmd: python -m src.stage rival ${item}
+      deps:
+        - data/images.npz
+        - results/config/rival-${item}.json
+        - src/mirrorlab/app/runner.py
+        - src/mirrorlab/app/stages/rival.py
+        - src/mirrorlab/app/stages/train.py
+        - src/mirrorlab/deep
+        - src/mirrorlab/histogram.py
+        - src/mirrorlab/optim.py
+        - src/mirrorlab/potentials
+        - src/mirrorlab/studies/networks.py
+        - src/mirrorlab/update
+      outs:
+        - results/studies/optimizers/${item}
+
   distances:
     cmd: python -m src.stage distances
     deps:
@@ -113,6 +143,8 @@ stages:
       - results/networks
       - results/studies
       - src/mirrorlab/app/stages/report.py
+      - src/mirrorlab/estimates.py
+      - src/mirrorlab/intervals.py
       - src/mirrorlab/report
     outs:
       - results/report.html

@@ -2,8 +2,16 @@
 # conf/study/ or to the hardware. docs/training.md and docs/linear.md explain every key.
 study: auto # paper with a CUDA GPU, else quick. Or name one: quick, paper, fast
 potentials: [l1, l2, l3, linf] # files in conf/potential/
-optimizers: [] # files in conf/optimizer/, whose networks are set beside those of l2
-studies: {} # files in conf/studies/. A value in the braces replaces the file's
+optimizers: [adam, adagrad] # files in conf/optimizer/, whose networks are set beside those of l2
+studies: # files in conf/studies/. A value in the braces replaces the file's
+  limits: {}
+  theorems: {}
+  recovery: {}
+  margin: {}
+  noisy_labels: {}
+  scaled_gradient: {}
+  adaptive: {}
+  early_termination: {}
 seed: 0
 repeats: null # the pipeline trains seed, seed + 1, ...
 
@@ -13,8 +21,10 @@ compile: null
 together: 1
 checkpoint_seconds: 30
 
+model: resnet18
 data:
-  root: null # where CIFAR-10 lies; null downloads it
+  name: null # a file in conf/data/
+  root: null # where the images lie; null downloads them
 
 train:
   lr: null

@@ -10,9 +10,15 @@ from conftest import ROOT, shell
 SOURCE = ROOT / "src"
 FILES = sorted((SOURCE / "mirrorlab").rglob("*.py"))
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
-RANKS = {"app": 5, "studies": 4, "report": 4, "linear": 3, "deep": 3, "optim": 2, "update": 1, "potentials": 0}
+STUDIES = sorted(file.stem for file in ROOT.glob("conf/studies/*.yaml"))
+# A layer imports only from those before it. The small modules that are not listed come before all of them.
+LAYERS = ["potentials", "update", "optim", "regularized", "linear deep tabular", "studies report", "app"]
+RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
-PLUMBING = {"errors", "files", "outcome", "app.exits", "app.paths", "app.tracking", "app.version"}
+PLUMBING = {"errors", "files", "labels", "outcome"} | {
+    f"app.{name}"
+    for name in ("console", "exits", "paths", "potential_config", "signals", "store", "tracking", "version")
+}
 
 
 def imports(file):
@@ -31,22 +37,39 @@ def test_imports_point_one_way():
         for top, second, *_ in (f"{name}.".split(".") for name in imports(file)):
             assert top not in ("hydra", "omegaconf", "mlflow") or layer == "app", file
             assert top != "matplotlib" or layer == "report", file
+            assert top not in ("cvxpy", "jax", "jaxopt", "lightning", "transformers"), file
             if top == "mirrorlab" and second in RANKS and layer not in (second, "__init__"):
                 assert RANKS[second] < RANKS.get(layer, -1), file
 
 
-def test_the_library_loads_no_pipeline_tool():
-    code = "import sys, mirrorlab; print({'hydra', 'mlflow', 'matplotlib'} & set(sys.modules))"
-    assert shell(sys.executable, "-c", code, cwd=SOURCE) == "set()\n"
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("from mirrorlab import *; from mirrorlab.linear import *", {"hydra", "mlflow", "matplotlib"}),
+        ("import mirrorlab.app.cli", {"torch", "numpy", "hydra", "mlflow"}),
+    ],
+)
+def test_an_import_loads_no_more_than_it_needs(code, unwanted):
+    assert (
+        shell(sys.executable, "-c", f"import sys; {code}; print({unwanted} & set(sys.modules))", cwd=SOURCE)
+        == "set()\n"
+    )
 
 
 # `configure` only checks values with the library, and its outputs are the values themselves.
-@pytest.mark.parametrize("stage", sorted(STAGES.keys() - {"configure"}))
-def test_a_stage_lists_the_code_that_it_imports(stage):
-    reached, waiting = set(), [SOURCE / f"mirrorlab/app/stages/{stage}.py"]
+@pytest.mark.parametrize(
+    ("stage", "study"), [(s, "") for s in STAGES if s != "configure"] + [("study", s) for s in STUDIES]
+)
+def test_a_stage_lists_the_code_that_it_imports(stage, study):
+    reached, waiting = set(), [SOURCE / f"mirrorlab/{f'studies/{study}' if study else f'app/stages/{stage}'}.py"]
     while waiting:
         reached.add(file := waiting.pop())
-        names = (name for name in imports(file) if name.removeprefix("mirrorlab.") not in PLUMBING)
-        waiting += {SOURCE / f"{name.replace('.', '/')}.py" for name in names} & set(FILES) - reached
-    listed = [ROOT / dependency for dependency in STAGES[stage]["deps"]]
+        paths = [name.replace(".", "/") for name in imports(file) if name.removeprefix("mirrorlab.") not in PLUMBING]
+        packages = {
+            SOURCE / path / "__init__.py" for path in paths if path.count("/") and path.split("/")[1] in LAYERS[:2]
+        }
+        waiting += ({SOURCE / f"{path}.py" for path in paths} | packages) & set(FILES) - reached
+    listed = [
+        ROOT / dependency.replace("${key}", study) for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]
+    ]
     assert not [file for file in reached if not any(file.is_relative_to(path) for path in listed)]

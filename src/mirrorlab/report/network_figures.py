@@ -14,7 +14,7 @@ _KINDS = {"convolution": "convolutions", "batchnorm": "BatchNorm"}
 
 
 def _heading(results: Results) -> str:
-    return f"ResNet-18 on {results.study['images']}, study={results.study['study']}"
+    return f"{results.model} on {results.study['images']}, study={results.study['study']}"
 
 
 def curves_plate(results: Results) -> Plate:
@@ -54,7 +54,7 @@ def curves_plate(results: Results) -> Plate:
 def _shares(histograms: list[Record]) -> tuple[np.ndarray, np.ndarray]:
     counts = np.sum([histogram["counts"] for histogram in histograms], axis=0)
     low, high = histograms[0]["log10_range"]
-    return 100 * counts / counts.sum(), np.logspace(low, high, len(counts) + 1)
+    return 100 * counts / max(counts.sum(), 1), np.logspace(low, high, len(counts) + 1)
 
 
 def _start_and_end(panel: Axes, runs: list[Record], kind: str, color: str) -> list[float]:

@@ -11,8 +11,8 @@ def introduction(results: Results, summary: Record) -> str:
     potential = " They use the scaled potential s²ψ(w/s), with one s for each tensor, which is not the published one."
     return (
         "A model with more weights than data has many perfect fits, and mirror descent's potential decides which one "
-        f"training finds. Under study={summary['study']}, the networks have {summary['parameters']:,} parameters "
-        f"and train on {summary['data']}, with seeds {', '.join(map(str, results.study['seeds']))}."
+        f"training finds. Under study={summary['study']}, the network is {results.model}, with "
+        f"{summary['parameters']:,} parameters, on {summary['data']}, with seeds {', '.join(map(str, results.study['seeds']))}."
         + potential
         * summary["scaled"]
     )

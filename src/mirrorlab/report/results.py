@@ -24,6 +24,11 @@ class Results:
         return list(self.study["potentials"])
 
     @property
+    def model(self) -> str:
+        name = self.study.get("model", "resnet18")
+        return "ResNet-18" if name == "resnet18" else name
+
+    @property
     def recipe(self) -> Record:
         return self.networks[0]["config"]["train"]
 

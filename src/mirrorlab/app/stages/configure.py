@@ -3,6 +3,7 @@
 DVC then reruns a stage exactly when one of its resolved values changes, wherever that value came from.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -15,10 +16,14 @@ from mirrorlab.studies.linear_sweep import Schedule
 
 # For a potential with no rates of its own. At unit curvature, it is stable for every default size.
 _UNTUNED = Schedule(0.0005)
+_FOR_SMD_ALONE = re.compile(r"\+*train\.(lr|momentum|nesterov|scaled)=")
 
 
 def run(layout: Layout) -> None:
-    write(layout, resolve([], "dvc exp run -S study={}"))
+    configs = resolve([], "dvc exp run -S study={}")
+    if configs["prepare"]["name"] == "folder":
+        raise InputError("DVC would not notice changes to a folder of pictures: use mirrorlab reproduce data=folder")
+    write(layout, configs)
 
 
 def write(layout: Layout, configs: dict[str, Record]) -> None:
@@ -31,7 +36,13 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
     for override in overrides:
         if override.lstrip("+").startswith(("potential=", "potential.")):
             raise InputError(f"{override} is for one run. Choose the potentials with potentials=[l1,linf]")
+        if override.lstrip("+").startswith("optimizer="):
+            raise InputError(f"{override} is for one run. Choose the optimizers with optimizers=[adam]")
+    overrides, only = _without_choice_of_studies(overrides)
     base = compose(overrides)
+    if unknown := sorted({*(only or ())} - base.studies.keys()):
+        raise InputError(f"unknown study {unknown[0]!r}: params.yaml has {', '.join(base.studies)}")
+    studies = {name: values for name, values in base.studies.items() if only is None or name in only}
     print(announcement(base, command), flush=True)
     each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
     configs = {
@@ -39,17 +50,26 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
         "pacing": base.pacing(),
         "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
         "prepare": asdict(base.data),
-        "others": {"studies": list(base.studies), "optimizers": base.optimizers},
+        "others": {"studies": list(studies), "optimizers": base.optimizers},
     }
-    for name, values in base.studies.items():
+    for name, values in studies.items():
         configs[f"study-{name}"] = study_job(name, values, base.seed)
+    shared = [override for override in overrides if not _FOR_SMD_ALONE.match(override)]
     for name in base.optimizers:
-        configs[f"rival-{name}"] = compose([*overrides, f"optimizer={name}"]).network_job(base.seeds)
+        require(name != "smd", "optimizers", base.optimizers, "others than smd, which the potentials use")
+        configs[f"rival-{name}"] = compose([*shared, f"optimizer={name}"]).network_job(base.seeds)
     for name, settings in each.items():
         require(settings.potential.name == name, f"the name in {name}.yaml", settings.potential.name, repr(name))
         configs[f"linear-{name}"] = _linear_job(settings)
         configs[f"train-{name}"] = settings.network_job(settings.seeds)
     return configs
+
+
+def _without_choice_of_studies(overrides: Sequence[str]) -> tuple[list[str], list[str] | None]:
+    """studies=[a,b] keeps only those. Hydra would merge it with the rest."""
+    choices = [override.partition("=")[2] for override in overrides if override.startswith("studies=")]
+    rest = [override for override in overrides if not override.startswith("studies=")]
+    return rest, re.findall(r"\w+", choices[-1]) if choices else None
 
 
 def describe_study(each: dict[str, Settings]) -> Record:

@@ -37,7 +37,7 @@ def published(weights: int, iterations: int) -> list[str]:
     return [f"{weights:,}", f"{iterations:,}", f"{peer:.2f}", *(f"{time:.2f} ({peer / time:.1f}×)" for time in ours)]
 
 
-def per_sample(q: float, runs: int, steps: int = 2000) -> list[str]:
+def per_sample(q: float, runs: int, steps: int = 10_000) -> list[str]:
     problem, rate = Design().draw(100, seed=0), 0.01 / q if q < 10 else 1e-5
     chosen = np.random.default_rng(0).integers(100, size=(runs, steps))
     contenders = {
@@ -45,7 +45,7 @@ def per_sample(q: float, runs: int, steps: int = 2000) -> list[str]:
         "vmap": jax_samples(problem, q, rate, chosen, vmap=True),
         "ours": lambda: descend([problem] * runs, PNorm(q), [rate] * runs, [1.0] * runs, steps, 1, range(runs)),
     }
-    scan, vmap, ours = (1e6 * time / steps / runs for time in race(contenders, rounds=3).values())
+    scan, vmap, ours = (1e6 * time / steps / runs for time in race(contenders, rounds=1).values())
     return [f"{q:g}", str(runs), f"{scan:.1f}", f"{vmap:.1f}", f"{ours:.1f} ({scan / ours:.1f}×)"]
 
 
@@ -55,5 +55,5 @@ if __name__ == "__main__":
         header = ["Weights", "Iterations", "jaxopt (s)", "One batch (s)", "A batch a potential (s)"]
         show("The 20 published cells", header, rows, "cpu")
     if "published" not in sys.argv:
-        rows = [per_sample(q, runs) for q in (1.1, 10) for runs in (1, 8, 64)]
+        rows = [per_sample(q, runs) for q in (1.1, 10) for runs in (1, 16, 64)]
         show("Per-sample runs", ["q", "Runs", "scan (µs a step)", "scan under vmap", "mirrorlab"], rows, "cpu")

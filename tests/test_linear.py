@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from linear_cases import POTENTIALS, system
 from references import power
 
-from mirrorlab import PNorm
+from mirrorlab import Entropy, PNorm
 from mirrorlab.errors import InputError
-from mirrorlab.linear.descent import descend
-from mirrorlab.linear.problems import Design
+from mirrorlab.linear import descend, descent, solve
+from mirrorlab.linear.problems import Design, Problem
 from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
 
 
@@ -44,6 +46,35 @@ def test_the_published_protocol_ends_where_it_is_known_to(q, schedule, loss, sta
     [cell] = run_sweep([Design().draw(100, seed=0)], PNorm(q), [schedule], Protocol(), seed=0)
     assert loss / 5 < cell["metrics"]["final_loss"] < loss * 5
     assert cell["status"] == status
+
+
+@pytest.mark.parametrize("name", POTENTIALS)
+def test_a_sweep_takes_any_potential(name):
+    X, y, start = problem = Problem(*system(name))
+    cells = run_sweep([problem] * 3, psi := POTENTIALS[name], [Schedule(1e-4)] * 3, Protocol(20), seed=0)
+    lr = 2e-4 / getattr(psi, "q", 1)  # the sweep's loss has no ½
+    np.testing.assert_allclose(cells[2]["weights"], solve(X, y, psi, start, lr=lr, max_iter=20).w, rtol=1e-7)
+
+
+@pytest.mark.parametrize("simplex", [False, True])
+def test_the_entropy_starts_positive_and_says_if_nothing_fits(simplex):
+    [cell] = run_sweep([Design(weights=30).draw(20, seed=0)], Entropy(simplex), [Schedule(0.01)], Protocol(50), seed=0)
+    assert min(cell["weights"]) > 0
+    assert cell["status"] == "stopped short"
+    assert cell["reason"].endswith("fit these data")
+
+
+@pytest.mark.parametrize("batch_size", [0, 1, 4])
+def test_runs_in_one_batch_and_in_threads_end_as_they_do_alone(batch_size, monkeypatch):
+    monkeypatch.setattr(descent, "_THREAD_WORK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    problems = [Design(weights=21, start_deviation=0.5).draw(samples, seed=0) for samples in (2, 6, 15)]
+    runs = [(problem, PNorm(q), 0.01 / q, 0.99, int(10 * q)) for q in (1.5, 2, 2.5) for problem in problems]
+    *columns, seeds = zip(*runs, strict=True)
+    for (problem, psi, rate, decay, seed), curve in zip(runs, descend(*columns, 40, batch_size, seeds), strict=True):
+        [alone] = descend([problem], psi, [rate], [decay], 40, batch_size, seed)
+        np.testing.assert_allclose(curve.w, alone.w, rtol=1e-9)
+        np.testing.assert_allclose(curve.losses, alone.losses, rtol=1e-9)
 
 
 def test_a_diverged_cell_leaves_the_others_alone():

@@ -21,7 +21,7 @@ _RECORDS = 200
 # A loss this many times the larger of ‖y‖² and the starting loss counts as diverged.
 _BLOW_UP = 1e12
 # A thread needs this much work in a step (in entries of X) to outweigh its waits for the interpreter.
-_THREAD_WORK = 500_000
+_THREAD_WORK = 1_000_000
 _MIRROR_WORK = 64  # for each weight
 
 
@@ -149,7 +149,6 @@ def _advance(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
         blocks += [(slice(first, first + len(members)), maps)] if psi.separable else [(i, maps) for i in members]
     teams = [(_places([runs.index(run) for run in team]), _gradients(team, iterations)) for team in _teams(runs)]
     doubled_rates, decays = np.array([[2 * run.rate] for run in runs]), np.array([[run.decay] for run in runs])
-    step = np.empty_like(w)
 
     recorded = [0, *np.unique(np.geomspace(1, iterations, _RECORDS).round().astype(int)).tolist()]
     with torch.inference_mode():
@@ -157,13 +156,9 @@ def _advance(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
             for done in range(first, last):
                 if stop.is_set():
                     return
-                if len(teams) == 1:
-                    step = teams[0][1](w).reshape(w.shape)
-                else:
-                    for places, gradients in teams:
-                        step[places] = gradients(w[places])
-                step *= doubled_rates * decays**done
-                z -= step
+                factors = doubled_rates * decays**done
+                for places, gradients in teams:
+                    z[places] -= gradients(w[places], factors[places])
                 if len(blocks) == 1 and len(runs) > 1:
                     w = blocks[0][1].inverse(z)
                 else:

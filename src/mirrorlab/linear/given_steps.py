@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mirrorlab.linear.arrays import norm
 from mirrorlab.linear.path import Indices, Step, Steps
-from mirrorlab.linear.system import System
+from mirrorlab.linear.system import TOLERANCE, System
 from mirrorlab.outcome import DIVERGED
 
 # A residual this many times the larger of ‖y‖ and the first residual counts as diverged.
@@ -33,8 +34,13 @@ def given_steps(system: System, batch_size: int, lr: float, decay: float, seed: 
     slack = None if weight is None else np.zeros(len(y))
     blown = BLOW_UP * max(system.size, np.abs(y - X @ w).max())
     between_checks = max(-(-len(y) // batch_size), _STEPS_BETWEEN_CHECKS)
+
+    def arrived() -> bool:
+        slacks_settled = slack is None or norm(y - X @ w - slack) <= max(tol, TOLERANCE) * system.size
+        return slacks_settled and system.gap(system.residual(w, slack), w) <= tol
+
     for done, chosen in enumerate(batches(len(y), batch_size, seed)):
-        if tol and done % between_checks == 0 and system.gap(system.residual(w, slack), w) <= tol:
+        if tol and done % between_checks == 0 and arrived():
             break
         rate, rows = lr * decay**done, X if batch_size >= len(y) else X[chosen]
         errors = y[chosen] - rows @ w - (0 if slack is None else slack[chosen])

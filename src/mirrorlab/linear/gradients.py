@@ -9,7 +9,9 @@ from mirrorlab.linear.arrays import Vector, pieces
 from mirrorlab.linear.path import Indices
 from mirrorlab.linear.problems import Problem
 
-Gradients = Callable[[Vector], Vector]
+Gradients = Callable[[Vector, Vector], Vector]
+"""Takes the weights and a column of factors, which it applies wherever that costs least."""
+
 # From this many runs on one X, a matrix product beats a matrix-vector product for each.
 SHARED = 3
 # BLAS copies a large matrix before it multiplies, which costs more than a product with few columns does.
@@ -24,11 +26,11 @@ def full_gradients(X: Vector, targets: Vector, iterations: int) -> Gradients:
         # A piece that has just given its residuals is still in the cache.
         first, *others = [(X[piece], targets[:, piece]) for piece in pieces(samples, 4 * weights)]
 
-        def through_rows(w: Vector) -> Vector:
+        def through_rows(w: Vector, factors: Vector) -> Vector:
             total = (w @ first[0].T - first[1]) @ first[0]
             for rows, wanted in others:
                 total += (w @ rows.T - wanted) @ rows
-            return total
+            return np.multiply(total, factors, out=total)
 
         return through_rows
 
@@ -36,11 +38,11 @@ def full_gradients(X: Vector, targets: Vector, iterations: int) -> Gradients:
     offset = targets @ X
     if len(targets) == 1:
         symmetric = (X.T @ X).T
-        return lambda w: dsymv(1.0, symmetric, w[0], -1.0, offset[0], lower=True)
+        return lambda w, factors: factors * dsymv(1.0, symmetric, w[0], -1.0, offset[0], lower=True)
     gram = np.zeros((weights + -weights % _TILE, weights))
     np.matmul(X.T, X, out=gram[:weights])
     tiles = gram.reshape(-1, _TILE, weights)
-    return lambda w: (tiles @ w.T).reshape(-1, len(w))[:weights].T - offset
+    return lambda w, factors: factors * ((tiles @ w.T).reshape(-1, len(w))[:weights].T - offset)
 
 
 def sampled_gradients(problems: Sequence[Problem], batch_size: int, seeds: Sequence[int]) -> Gradients:
@@ -59,13 +61,11 @@ def sampled_gradients(problems: Sequence[Problem], batch_size: int, seeds: Seque
 
     drawn = draws()
 
-    def on_batches(w: Vector) -> Vector:
+    def on_batches(w: Vector, factors: Vector) -> Vector:
         places, wanted = next(drawn)
         pool.take(places, axis=0, out=rows, mode="clip")  # the mode that needs no buffer
-        errors = rows @ w[:, :, None] - wanted[:, :, None]
-        if batch_size == 1:
-            return np.multiply(rows, errors, out=rows)[:, 0]
-        return (errors.transpose(0, 2, 1) @ rows)[:, 0]
+        errors = factors * ((rows @ w[:, :, None])[:, :, 0] - wanted)
+        return np.einsum("rb,rbm->rm", errors, rows)
 
     return on_batches
 

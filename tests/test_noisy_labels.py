@@ -60,7 +60,7 @@ def test_the_study_holds_and_its_finding_follows_the_data():
 
 
 def test_runs_that_diverge_or_stop_short_fail_their_claims():
-    result = stored_result("noisy_labels", ["l2"], 2, **SMALL | {"lr": 1e6, "epochs": 20, "linear_epochs": 5})
+    result = stored_result("noisy_labels", ["l2"], 2, **SMALL | {"lr": 1e9, "epochs": 20, "linear_epochs": 5})
     assert verdicts(result) == [False, False]
     assert "diverged" in {run["status"] for run in result["runs"]}
     assert "ahead" not in drawn_section("noisy_labels", result).finding

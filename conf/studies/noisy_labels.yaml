@@ -9,5 +9,5 @@ samples: 500 # digits to train on; 400 validate, and the rest test
 hidden: 128
 epochs: 200
 batch_size: 100
-lr: 0.1
-momentum: 0.9
+lr: 0.5
+momentum: 0.0

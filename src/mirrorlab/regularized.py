@@ -26,7 +26,8 @@ class RMD:
         optimizer: built already, and not yet given to a scheduler.
         samples: the size of the training set. For residuals of several outputs, (samples, outputs).
         loss_weight: λ. The smaller, the less closely the labels are fitted. Ridge's α is 1/λ.
-        signed: take the residuals rᵢ of the loss r²/2 in place of losses. For a linear model the limit is then exact.
+        signed: take the residuals rᵢ of the loss r²/2 in place of losses. Use it for regression: √(2L) loses
+            the sign, so a residual that crosses 0 moves the limit, and by far under momentum. Cross-entropy never does.
 
     >>> w = torch.zeros(1, requires_grad=True)
     >>> optimizer = SMD([w], lr=0.5)
@@ -38,6 +39,7 @@ class RMD:
     >>> round(w.item(), 4)
     1.0
 
+    For a linear model with signed residuals the limit is exact, and otherwise it is approximate.
     The method is that of Azizan, Lale and Hassibi (arXiv 2202.10788). Two things differ, and neither moves the
     limit: each sample of a batch keeps its own residual, and steps are damped so that no λ makes the slacks diverge.
     """

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -234,6 +235,16 @@ def ridge_distance(split: Split, w: Tensor, loss_weight: float) -> float:
     return float(((w - ridge).norm(dim=2) / ridge.norm(dim=2)).max())
 
 
+def _without_signs(task: Task, loss_weight: float) -> Record:
+    """How far from ridge regression RMD ends when it is given √(2L) in place of the residuals."""
+    unsigned = task._replace(misfit=lambda weights, split: task.misfit(weights, split).square() / 2, signed=False)
+    distances = {}
+    for key, momentum in {"plain": 0.0, "with_momentum": task.momentum}.items():
+        [w] = train(unsigned._replace(momentum=momentum), PNorm(2), loss_weight=loss_weight).weights
+        distances[key] = finite(ridge_distance(task.train, w, loss_weight))
+    return {"loss_weight": loss_weight, "momentum": task.momentum, **distances}
+
+
 def _runs(comparison: Record) -> list[Run]:
     setting, runs = {key: comparison[key] for key in ("model", "potential", "share")}, []
     for name, method in comparison["methods"].items():
@@ -258,6 +269,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         for trained, weight in zip(regularized, weights, strict=True)
         for w in (trained.weights[0], _solved(task.train, weight))
     )
+    unsigned = _without_signs(task, median_low(weights))
     claims = [Claim("On a linear model, RMD meets ridge regression: relative distance", ridge, 1e-6)]
 
     task, leads = network_task(settings, seeds), []
@@ -269,4 +281,4 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         text = "With noisy labels a network errs less under RMD than under SMD: least lead in points, at 95%"
         claims.append(Claim(text, least_lead(leads), 0, at_least=True))
     runs = [each for comparison in comparisons for each in _runs(comparison)]
-    return Findings(runs, claims, {"comparisons": comparisons, "ridge_distance": ridge})
+    return Findings(runs, claims, {"comparisons": comparisons, "ridge_distance": ridge, "unsigned": unsigned})

@@ -16,6 +16,7 @@ _SETTINGS = {"SMD stopped early": "epoch {}", "weight decay": "decay {:.3g}", "R
 def section(result: Record) -> Section:
     settings, data = result["config"]["settings"], result["data"]
     linear, networks = ([c for c in data["comparisons"] if c["model"] == model] for model in ("linear", "network"))
+    unsigned = data["unsigned"]
     finding = f"On a linear model RMD ends within {number(data['ridge_distance'])} of ridge regression."
     parts: list[str | Plate | Table] = [
         "A share of the training and validation labels is corrupted, and the test labels are clean. Regularizer "
@@ -23,6 +24,9 @@ def section(result: Record) -> Section:
         f"{len(result['config']['seeds'])} seeds, the validation error alone chooses λ, the decay and the epoch to "
         "stop at. Each ± is a 95% interval over seeds, and the last column pairs them.",
         _table("noisy_labels_linear", linear, ".3f", "Mean squared error of a linear model. The zero model has 1."),
+        f"Those runs use signed residuals. Given only the losses, at λ = {unsigned['loss_weight']:g}, RMD ends up to "
+        f"{number(unsigned['plain'], '.1%')} from ridge regression, and up to "
+        f"{number(unsigned['with_momentum'], '.0%')} with a momentum of {unsigned['momentum']:g}.",
     ]
     if networks:
         finding += _network_finding(networks)

@@ -75,7 +75,7 @@ def test_the_objective_is_within_a_percent_of_cvxpys(train):
     [
         (([[1.0]], [0], 1, [1]), "labels"),
         (([[np.nan]], [1], 1, [1]), "finite"),
-        (([[1.0]], [1, 1], 1, [1]), "shapes"),
+        (([[1.0]], [1, 1], 1, [1]), "length of y"),
         (([[1.0]], [1], 0, [1]), "penalty"),
         (([[1.0]], [1], 1, [5, 5]), "rising"),
     ],

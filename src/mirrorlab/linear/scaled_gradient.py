@@ -50,12 +50,11 @@ class ScaledSystem:
         self.x0 = np.zeros(columns) if x0 is None else as_float64(x0, "x0", 1)
         require(len(self.b) == rows, "the length of b", len(self.b), f"{rows}, the number of rows of A")
         require(len(self.x0) == columns, "the length of x0", len(self.x0), f"{columns}, the number of columns of A")
-        psi, ones = H if isinstance(H, Quadratic) else Quadratic(H), torch.ones(columns, dtype=torch.float64)
-        psi.check(ones)
-        self._H = (psi.mirror(ones) if psi.H is None else psi.H).numpy()
-        self._root = np.sqrt(self._H) if psi.factor is None else psi.factor.numpy()
-
         with numerics(self.A.size):
+            psi, ones = H if isinstance(H, Quadratic) else Quadratic(H), torch.ones(columns, dtype=torch.float64)
+            psi.check(ones)
+            self._H = (psi.mirror(ones) if psi.H is None else psi.H).numpy()
+            self._root = np.sqrt(self._H) if psi.factor is None else psi.factor.numpy()
             right, values, left = linalg.svd(self._divide(self.A).T, full_matrices=False)
             self.beta = float(values[0] ** 2)
             require(0 < self.beta < math.inf, "β, the largest eigenvalue of H⁻¹AᵀA,", self.beta, "finite and above 0")

@@ -16,13 +16,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from mirrorlab.errors import require
-from mirrorlab.linear.problems import Vector
+from mirrorlab.linear.arrays import Vector, as_data, numerics
 
 # Setting up a leap costs about as much as this many plain steps.
-_PLAIN_STEPS = 32
+_PLAIN_STEPS = 64
 # A leap is checked in this many pieces, and so is each piece in which a bound might be crossed.
 _PIECES = 32
 
@@ -42,8 +41,7 @@ def objective(X: Vector, y: Vector, penalty: float, weights: Vector) -> Vector:
 
 def descend_dual(X: Vector, y: Vector, penalty: float, recorded: Sequence[int]) -> DualPath:
     """Iterate from a = 0 to the last of the `recorded` iterations. Labels are ±1, and `penalty` is λ."""
-    X, y = np.asarray(X, float), np.asarray(y, float)
-    require(X.ndim == 2 and y.shape == X.shape[:1], "X and y", (X.shape, y.shape), "of shapes (n, m) and (n,)")
+    X, y = as_data(X, y)
     require(0 < (size := float(np.linalg.norm(X))) < math.inf, "the norm of X", size, "finite and above 0")
     require(bool(np.all(np.abs(y) == 1)), "the labels", np.unique(y)[:5].tolist(), "−1 or 1")
     require(0 < penalty < math.inf, "penalty", penalty, "finite and above 0")
@@ -51,8 +49,7 @@ def descend_dual(X: Vector, y: Vector, penalty: float, recorded: Sequence[int]) 
     require(counts.size > 0 and counts.min() > 0, "recorded", recorded, "rising iterations, from 1 up")
 
     signed = y[:, None] * X
-    # The products take microseconds, which is less than handing them to a thread pool.
-    with threadpool_limits(1):
+    with numerics(X.size):
         dual = _Dual(signed, 1 / (penalty * len(y)))
         a, points, moves = np.zeros(len(y)), [], []
         for count in counts.tolist():

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mirrorlab.errors import require
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
+from mirrorlab.linear.arrays import numerics
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
 
@@ -104,7 +104,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         "Adam": (torch.optim.Adam, settings.adam_rates),
     }
     cells = []
-    with threadpool_limits(1), torch.no_grad():
+    with numerics(), torch.no_grad():
         for name, (optimizer, rates) in stochastic.items():
             race = _stochastic(optimizer, rates, problems, settings)
             cells += _measure(name, rates, problems, scales, race.kept, race.steps, race.lost)

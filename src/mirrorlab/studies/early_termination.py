@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from mirrorlab.errors import require
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
-from mirrorlab.linear.problems import Vector
+from mirrorlab.linear.arrays import Vector
 from mirrorlab.linear.svm import descend_dual, objective
 from mirrorlab.outcome import FINISHED, STOPPED_SHORT
 from mirrorlab.potentials import Potential

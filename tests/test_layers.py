@@ -12,7 +12,7 @@ FILES = sorted((SOURCE / "mirrorlab").rglob("*.py"))
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 STUDIES = sorted(file.stem for file in ROOT.glob("conf/studies/*.yaml"))
 # A layer imports only from those before it. The small modules that are not listed come before all of them.
-LAYERS = ["potentials", "update", "optim", "regularized", "linear deep tabular", "studies report", "app"]
+LAYERS = ["potentials", "update", "optim", "regularized tabular", "linear deep", "studies report", "app"]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
 PLUMBING = {"errors", "files", "labels", "outcome"} | {

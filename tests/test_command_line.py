@@ -1,58 +1,21 @@
 import json
-import shutil
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
-import torch
-from conftest import ROOT, TINY, environment
-from hydra.core.global_hydra import GlobalHydra
-from mlflow import MlflowClient
+from commands import enter, mirrorlab, results, tracked
+from conftest import TINY
 
-from mirrorlab.app import cli, runner
-from mirrorlab.app.tracking import Tracker
-from mirrorlab.deep import load_model
+from mirrorlab.app import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    """Creating MLflow's tables takes seconds, so it is done once."""
-    file = tmp_path_factory.mktemp("store") / "mlflow.db"
-    MlflowClient(f"sqlite:///{file}").search_experiments()
-    return file
+@pytest.fixture(autouse=True)
+def _workspace(tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
 
 
-@pytest.fixture
-def mirrorlab(tmp_path, monkeypatch, empty_store):
-    shutil.copy(empty_store, tmp_path)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["mirrorlab", *words])
-        try:
-            cli.main()
-        finally:
-            GlobalHydra.instance().clear()
-
-    return run
-
-
-def tracked(experiment="quick-digits"):
-    client = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
-    found = client.get_experiment_by_name(experiment).experiment_id
-    return client, client.search_runs([found], order_by=["start_time"])
-
-
-def results():
-    return [json.loads(file.read_text()) for file in sorted(Path("runs").glob("*/result.json"))]
-
-
-def test_a_run_by_hand_gets_its_own_folder_and_mlflow_run(mirrorlab, capsys):
+def test_a_run_by_hand_gets_its_own_folder_and_mlflow_run(capsys):
     for _ in range(2):
         mirrorlab("train", *TINY, "potential.q=4", "train.epochs=2")
     first_line = capsys.readouterr().out.splitlines()[0]
@@ -76,7 +39,7 @@ def test_a_run_by_hand_gets_its_own_folder_and_mlflow_run(mirrorlab, capsys):
     assert [point.value for point in history] == [row["loss"] for row in first["curve"]]
 
 
-def test_a_sweep_goes_on_past_a_diverged_run(mirrorlab, capsys):
+def test_a_sweep_goes_on_past_a_diverged_run(capsys):
     with pytest.raises(SystemExit, match="diverged"):
         mirrorlab("train", "-m", *TINY, "train.lr=1e30,0.01")
     assert "diverged (the mean loss was" in capsys.readouterr().out
@@ -86,7 +49,7 @@ def test_a_sweep_goes_on_past_a_diverged_run(mirrorlab, capsys):
     assert "test_accuracy" not in diverged["metrics"]
 
 
-def test_an_interrupted_sweep_skips_its_finished_cells(mirrorlab, monkeypatch):
+def test_an_interrupted_sweep_skips_its_finished_cells(monkeypatch):
     real = runner.train
 
     def interrupt_seed_1(trainings, after_stretch):
@@ -135,7 +98,7 @@ def test_an_interrupted_sweep_skips_its_finished_cells(mirrorlab, monkeypatch):
         ("data.root=a=(b", "quotes"),
     ],
 )
-def test_bad_input_gets_one_line(mirrorlab, override, message):
+def test_bad_input_gets_one_line(override, message):
     with pytest.raises(SystemExit) as ended:
         mirrorlab("train", *TINY, *override.split())
     assert message in ended.value.code
@@ -144,48 +107,7 @@ def test_bad_input_gets_one_line(mirrorlab, override, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("how", "code", "status"), [(signal.SIGTERM, 130, "KILLED"), (signal.SIGKILL, -9, "RUNNING")])
-def test_a_killed_run_resumes_to_the_same_bits_and_the_same_mlflow_run(mirrorlab, capsys, how, code, status):
-    words = [*TINY, "potential=linf", "train.epochs=4", "checkpoint_seconds=0.3"]
-    with subprocess.Popen([sys.executable, ROOT / "src/train.py", *words], env=environment()) as process:
-        while process.poll() is None and not any(f.stat().st_size > 10**5 for f in Path().glob(".check*/*/[!.]*.pt")):
-            time.sleep(0.02)
-        process.send_signal(how)
-    assert process.returncode == code
-    assert [run.info.status for run in tracked()[1]] == [status]
-
-    mirrorlab("train", *words)
-    assert "resuming at step" in capsys.readouterr().out
-    client, [run] = tracked()
-    assert run.info.status == "FINISHED"
-    assert [point.step for point in client.get_metric_history(run.info.run_id, "loss")] == [1, 2, 3, 4]
-
-    mirrorlab("train", *words)
-    resumed, straight = (load_model(folder).state_dict() for folder in Path("runs").iterdir())
-    torch.testing.assert_close(resumed, straight, rtol=0, atol=0)
-
-
-def test_tracking_survives_a_deleted_experiment_and_a_moved_checkout(mirrorlab, tmp_path, monkeypatch):
-    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
-    client.delete_experiment(client.create_experiment("trial"))
-    with Tracker("trial").run("before", {"a": 1}, {}):
-        pass
-    moved = tmp_path / "moved"
-    moved.mkdir()
-    for name in ("mlflow.db", "mlruns"):
-        Path(name).rename(moved / name)
-    monkeypatch.chdir(moved)
-    client, [run] = tracked("trial")
-    assert json.loads(Path(client.download_artifacts(run.info.run_id, "config.json")).read_text())["a"] == 1
-    with Tracker("trial").run("after", {"a": 2}, {}):
-        pass
-    client, runs = tracked("trial")
-    assert [[file.path for file in client.list_artifacts(run.info.run_id)] for run in runs] == [["config.json"]] * 2
-    assert not (tmp_path / "mlruns").exists()
-
-
-@pytest.mark.slow
-def test_reproduce_reports_diverged_runs_and_keeps_earlier_results(mirrorlab, capsys):
+def test_reproduce_reports_diverged_runs_and_keeps_earlier_results(capsys):
     Path("results").mkdir()
     small = ["potentials=[l1,linf]", "repeats=1", "synthetic.samples=[10]", "linear.iterations=50"]
     mirrorlab("reproduce", *TINY, *small, "train.lr=1e30", "linear.rate_factor=1e6")

@@ -32,6 +32,23 @@ def test_paper_is_the_published_protocol(name, rate):
     assert compose(["study=paper", f"potential={name}"]).train == published
 
 
+@pytest.mark.parametrize("study", ["quick", "paper", "fast"])
+@pytest.mark.parametrize(
+    ("choice", "images"), [("optimizer=adam", None), ("optimizer=adagrad", None), ("data=mnist", "MNIST")]
+)
+def test_any_study_takes_another_optimizer_or_data_and_says_so(study, choice, images):
+    job = compose([f"study={study}", choice]).network_job([0])
+    assert job["departures"] == [choice]
+    assert job["images"] == (images or ("digits" if study == "quick" else "CIFAR-10"))
+
+
+def test_the_command_line_chooses_data_over_params(tmp_path, monkeypatch):
+    params = OmegaConf.merge(OmegaConf.load(ROOT / "params.yaml"), {"data": {"name": "mnist"}})
+    OmegaConf.save(params, tmp_path / "params.yaml")
+    monkeypatch.setattr("mirrorlab.app.config.HOME", tmp_path)
+    assert [compose(words).study.images for words in ([], ["data=cifar100"])] == ["MNIST", "CIFAR-100"]
+
+
 @pytest.mark.parametrize(("gpu", "study"), [(False, "quick"), (True, "paper")])
 def test_auto_follows_the_hardware(monkeypatch, gpu, study):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)

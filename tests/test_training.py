@@ -12,6 +12,7 @@ from mirrorlab.deep import analysis, checkpoint
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.resnet import resnet18
+from mirrorlab.deep.step import Step
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.histogram import log_histogram
@@ -58,6 +59,23 @@ def test_an_epoch_matches_a_plain_sgd_loop(digits):
     torch.testing.assert_close(ours.model.network.state_dict(), model.state_dict(), rtol=1e-4, atol=1e-5)
     assert ours.progress.curve[0]["loss"] == pytest.approx(loss_sum / 1437)
     assert ours.progress.curve[0]["running_accuracy"] == pytest.approx(100 * right / 1437)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("adam", torch.optim.Adam), ("adagrad", torch.optim.Adagrad)])
+def test_adaptive_optimizers_match_a_plain_loop(digits, name, kind):
+    ours = Training(PNorm(2), replace(SMALL, lr=0.002, epochs=1, weight_decay=0.01), digits, 0, Hardware(), name)
+    ours.model.double()
+    ours.step = Step(ours.model, PNorm(2), ours.recipe, name)
+    train([ours])
+    model = resnet18(0, 1, 4).double()
+    optimizer = kind(model.parameters(), weight_decay=0.01)
+    for (pixels, labels), rate in zip(ours.batches.epoch(0), ours.recipe.rates(0, 6).tolist(), strict=True):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        inputs = (pixels.permute(0, 3, 1, 2) - ours.model.mean) / ours.model.deviation
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+    torch.testing.assert_close(ours.model.network.state_dict(), model.state_dict())
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

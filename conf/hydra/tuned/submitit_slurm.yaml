@@ -5,4 +5,4 @@ max_num_timeout: 1000
 signal_delay_s: 120
 cpus_per_task: 4
 mem_gb: 16
-gpus_per_node: ${gpus_for:${device}}
+# With no gpus_per_node, gpus_per_task or gres, a job asks for one GPU unless device=cpu.

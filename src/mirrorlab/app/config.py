@@ -32,7 +32,6 @@ CONF = HOME / "conf"
 _DATA_NAMES = {title: name for name, title in TITLES.items()}
 
 OmegaConf.register_new_resolver("divide", lambda a, b: a / b if b else math.nan, replace=True)
-OmegaConf.register_new_resolver("gpus_for", lambda device: None if device == "cpu" else 1, replace=True)
 OmegaConf.register_new_resolver("data_named", lambda title: _DATA_NAMES.get(title, title), replace=True)
 
 

@@ -24,6 +24,7 @@ from mirrorlab.app.console import say
 from mirrorlab.deep.checkpoint import first_free
 
 _AT_ONCE = "MIRRORLAB_JOBS_AT_ONCE"  # how the process that launches tells its workers
+_GPU_REQUESTS = ("gpus_per_node", "gpus_per_task", "gres")
 _until_the_end = ExitStack()
 
 
@@ -41,13 +42,16 @@ def launching() -> Iterator[None]:
 
 
 class Plan(Callback):
-    """Settles how many jobs share this machine, which takes the size of the sweep."""
+    """Settles the launcher's defaults that depend on the device and on the size of the sweep."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         launcher, cells = config.hydra.launcher, _cells(config)
         kind = launcher._target_.rpartition(".")[2]
         if kind in ("SlurmLauncher", "LocalLauncher"):
             say(f"Submitting the jobs. Their output goes to {Path(launcher.submitit_folder).parent}")
+        if kind == "SlurmLauncher" and config.device != "cpu" and all(launcher[key] is None for key in _GPU_REQUESTS):
+            with read_write(launcher):
+                launcher.gpus_per_node = 1
         if kind not in ("JoblibLauncher", "LocalLauncher"):
             return
         gpus = torch.cuda.device_count() if config.device in ("auto", "cuda") else 0

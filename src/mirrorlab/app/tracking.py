@@ -21,7 +21,7 @@ from mirrorlab.outcome import DIVERGED, FINISHED, FITTED
 
 RETRY_SECONDS = 2.0
 # How long the end of a run waits for the store. What is not delivered by then goes into the backlog.
-PATIENCE = {"usual": 60.0, "interrupted": 3.0, "away": 1.0}
+PATIENCE = {"local": 120.0, "server": 20.0, "interrupted": 3.0, "away": 1.0}
 
 
 class Tracker:
@@ -77,7 +77,15 @@ class Tracker:
                     store.deliver(Entry(**read_json(file)))
                 file.unlink()
 
+    def patience(self, status: str) -> float:
+        if self.away:
+            return PATIENCE["away"]
+        return PATIENCE["interrupted" if status == "KILLED" else "server" if self._uri else "local"]
+
     def postpone(self, entry: Entry) -> None:
+        if not self.away:
+            warn("The store does not answer. MLflow gets the rest of this run when the next one starts")
+        self.away = True
         try:
             write_text(self._backlog / f"{entry.token}.json", json.dumps({"format": FORMAT, **asdict(entry)}))
         except OSError as error:
@@ -134,9 +142,7 @@ class Run:
         self._entry.status = status
         self._changed.set()
         try:
-            self._courier.join(
-                PATIENCE["away" if self._tracker.away else "interrupted" if status == "KILLED" else "usual"]
-            )
+            self._courier.join(self._tracker.patience(status))
         finally:
             if not self._complete:
                 self._tracker.postpone(self._entry)

@@ -83,7 +83,8 @@ def _job(config: DictConfig, program: str, finished: Path) -> None:
     except signals.Paused as stop:
         if launchers.in_worker():  # as an ordinary failure, or joblib would kill the workers that are still saving
             raise InterruptedError(_STOPPED) from stop
-        raise
+        with short_errors():  # here, because a submitit job would end with a traceback
+            raise
 
 
 def _settings(config: DictConfig, program: str) -> Settings:

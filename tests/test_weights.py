@@ -1,0 +1,140 @@
+"""Final weights, what mirrorlab 0.1.0 stored, and the choices of optimizer, data and model."""
+
+import hashlib
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from commands import SMALL, assert_one_clean_run, client, enter, mirrorlab, outcome, results, tracked
+from conftest import TINY
+from PIL import Image
+from safetensors.torch import save_file
+
+from mirrorlab import PNorm
+from mirrorlab.app.config import compose
+from mirrorlab.deep import load_model
+from mirrorlab.deep.hardware import Hardware
+from mirrorlab.deep.resnet import resnet18
+from mirrorlab.deep.training import Training
+from mirrorlab.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+@pytest.fixture(autouse=True)
+def _workspace(tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
+
+
+def accuracy(model, images):
+    guesses = model(torch.tensor(images.held_images).permute(0, 3, 1, 2)).argmax(1)
+    return 100 * np.mean(guesses.numpy() == images.held_labels)
+
+
+def test_a_loaded_model_scores_what_its_run_reported(digits):
+    mirrorlab("train", *TINY, "train.epochs=3", "precision=float32")
+    [folder], [result] = Path("runs").iterdir(), results()
+    for source in (folder, str(folder / "weights.safetensors")):
+        model = load_model(source)
+        assert accuracy(model, digits) == pytest.approx(result["metrics"]["test_accuracy"])
+    assert (model.config, model.classes, model.training) == (result["config"], list("0123456789"), False)
+    with pytest.raises(InputError, match=r"torch.uint8 of shape \(count, 1, 8, 8\), got torch.float32"):
+        model(torch.rand(2, 1, 8, 8))
+
+
+def test_a_users_class_is_imported_only_when_the_caller_names_it(digits):
+    mirrorlab("train", *SMALL, "precision=float32")
+    [folder], [result], kind = Path("runs").iterdir(), results(), sys.modules.pop("small_nets").Small
+    with pytest.raises(InputError, match=r"pass model='small_nets\.Small'"):
+        load_model(folder)
+    assert "small_nets" not in sys.modules
+    for model in ("small_nets.Small", kind(10)):
+        assert accuracy(load_model(folder, model), digits) == pytest.approx(result["metrics"]["test_accuracy"])
+    with pytest.raises(InputError, match="don't fit this model"):
+        load_model(folder, kind(3))
+
+
+def test_files_that_are_not_weights_get_a_short_error():
+    save_file({"w": torch.zeros(1)}, "foreign.safetensors")
+    save_file({}, "newer.safetensors", {"mirrorlab": '{"format": 2}'})
+    Path("cut.safetensors").write_bytes(Path("foreign.safetensors").read_bytes()[:20])
+    torch.save({"format": 1, "network": PNorm(3)}, "code.pt")
+    for name, message in {
+        "foreign.safetensors": "does not hold",
+        "cut.safetensors": "damaged",
+        "newer.safetensors": "has format 2",
+        "code.pt": "damaged",
+        ".": "there is no weights.safetensors",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            load_model(name)
+
+
+@pytest.mark.parametrize(("channels", "side", "first"), [(1, 8, "0"), (3, 32, "airplane")])
+def test_released_weights_open(digits, channels, side, first):
+    network = resnet18(5, channels, 4).eval()
+    torch.save({"format": 1, "network": network.state_dict()}, "weights.pt")
+    cifar = 255 * np.array([[0.4914, 0.4822, 0.4465], [0.247, 0.243, 0.261]])
+    mean, deviation = torch.tensor(np.array([digits.mean, digits.deviation]) if channels == 1 else cifar).float()
+    pixels = torch.randint(17, (2, side, side, channels), dtype=torch.uint8)
+    model = load_model("weights.pt")
+    expected = network(((pixels - mean) / deviation).permute(0, 3, 1, 2))
+    torch.testing.assert_close(model(pixels.permute(0, 3, 1, 2)), expected)
+    Path("result.json").write_text('{"format": 1, "config": {"seed": 5, "train": {"start": "default"}}}')
+    assert (load_model(".").config["seed"], model.classes[0]) == (5, first)
+
+
+def test_a_released_checkpoint_is_resumed_with_its_mlflow_run(digits, capsys):
+    words = [*TINY, "precision=float32", "potential=l3"]
+    recipe = compose(words).train
+    config = {
+        "study": "quick",
+        "departures": ["epochs=1", "width=4", "extra_epochs=0"],
+        "images": "digits",
+        "potential": {"name": "l3", "q": 3.0},
+        "train": asdict(recipe),
+        "prune_percents": [50.0],
+        "seed": 0,
+        **{"device": "cpu", "precision": "float32", "compile": False, "capture": False},
+    }
+    key = hashlib.sha256(json.dumps([config, digits.digest, "60a8d5b68c37"], sort_keys=True).encode()).hexdigest()[:16]
+    training = Training(PNorm(3), recipe, digits, 0, Hardware())
+    for _ in range(4):
+        training.advance()
+        training.settle()
+    run = client().create_run(client().create_experiment("quick-digits", str(Path("mlruns/quick-digits").resolve())))
+    Path(".checkpoints/by-hand").mkdir(parents=True)
+    torch.save(
+        {"format": 1, "training": training.state_dict(), "run": run.info.run_id}, f".checkpoints/by-hand/{key}-0.pt"
+    )
+
+    mirrorlab("train", *words)
+    assert "resuming at step 4" in capsys.readouterr().out
+    assert_one_clean_run(results()[0]["curve"])
+    mirrorlab("train", *words, "hydra.run.dir=unbroken")
+    assert outcome() == outcome("unbroken")
+
+
+def test_adam_is_named_and_recorded():
+    mirrorlab("train", *SMALL, "optimizer=adam")
+    [folder], [result], [run] = Path("runs").iterdir(), results(), tracked()[1]
+    assert folder.name.startswith("quick-adam-seed0")
+    assert run.info.run_name.startswith("adam seed=0")
+    assert result["config"]["optimizer"] == run.data.params["optimizer"] == "adam"
+
+
+def test_a_folder_of_images_is_never_taken_for_the_published_protocol(capsys):
+    for number in range(20):
+        (folder := Path("CIFAR-10", ["dark", "light"][number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (12, 12), (200 * (number % 2), number, 0)).save(folder / f"{number}.png")
+    words = ["study=paper", "device=cpu", "data=folder", "data.root=CIFAR-10", "model=squeezenet1_1", "data.size=32"]
+    mirrorlab("train", *words, "train.epochs=1")
+    assert capsys.readouterr().out.startswith("study=paper: squeezenet1_1 on folder CIFAR-10, changed by")
+    [result] = results()
+    assert result["config"]["departures"] == ["model=squeezenet1_1", "data=folder", "data.size=32", "epochs=1"]
+    assert result["data"] == result["config"]["images"] == "folder CIFAR-10"
+    assert load_model(*Path("runs").iterdir()).classes == ["dark", "light"]

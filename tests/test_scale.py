@@ -30,7 +30,7 @@ def held(model, _):
     if model.calls > 20 and model.training and os.path.exists("hold"):
         pathlib.Path(f"held-{os.getpid()}").write_text(str(torch.get_num_threads()))
         time.sleep(0.5)
-    if model.training and "RANK" in os.environ:
+    if torch.is_grad_enabled() and "RANK" in os.environ:
         torch.save([p.data for p in model.parameters()], f"rank{os.environ['RANK']}.pt")
 
 def Held(num_classes):

@@ -59,7 +59,10 @@ def test_fit_and_predict_give_the_least_norm_fit_and_its_error(spectra, capsys):
     assert f"{errors['lasso']:.4g} for lasso" in Path("fit/report.html").read_text(encoding="utf-8")
 
     predict(["model=fit", "table=new.csv"])
-    assert f"The RMSE is {np.sqrt(np.mean((expected - y[24:]) ** 2)):.4g} on the 6 rows" in capsys.readouterr().out
+    assert (
+        f"The RMSE is {np.sqrt(np.mean((expected - y[24:]) ** 2)):.4g} where the target is given, in 6 of 6"
+        in capsys.readouterr().out
+    )
     written = pd.read_csv("predictions.csv")
     assert (written["file_row"].tolist(), written["row_name"].tolist()) == ([*range(2, 8)], [*range(25, 31)])
     np.testing.assert_allclose(written["predicted_octane"], expected)
@@ -86,7 +89,7 @@ def test_classes_are_fitted_and_predicted_by_name(names, capsys):
     predict(["model=fit", "table=iris.csv"])
     expected = MirrorClassifier().fit(X, y).predict(X)
     assert pd.read_csv("predictions.csv")["predicted_kind"].replace("'=c", "=c").tolist() == expected.tolist()
-    assert f"The error rate is {np.mean(expected != y):.4g} on the 150 rows" in capsys.readouterr().out
+    assert f"The error rate is {np.mean(expected != y):.4g} where" in capsys.readouterr().out
     assert len(pd.read_csv("fit/coefficients.csv")) == (12 if len(names) > 2 else 4)
 
 

@@ -162,6 +162,8 @@ REFUSED = {
     "row 3: a quotation mark": CLEAN.replace("1234.5", '"1234.5'),
     "rows are one cell longer than the header": "y,a,b\n" + "".join(f"{k},0.{k},2.5,\n" for k in range(1, 7)),
     "row 2: .7. stands in column 4": {"Data": [["id", "y", "a"], ["p", 1.5, 2, 7], ["q", 2.5, 3, 8]]},
+    "column 'a', row 3: 1e200 is too large": CLEAN.replace("1234.5", "1e200"),
+    "column 'y', row 2: '1 kg' is not a number": "y,a\n" + "1 kg,.1\n2 kg,.3\n5 kg,.2\n" * 2,
     "no rows of data": HEADER,
     "is empty$": "\n,,\n",
     "is not UTF-8 text": CLEAN.encode("cp1252"),

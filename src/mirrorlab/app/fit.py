@@ -1,6 +1,7 @@
 """`mirrorlab fit` and `mirrorlab predict`. Torch, scikit-learn and Matplotlib load only once the table is accepted."""
 # ruff: noqa: RUF009 (`option` is a dataclass field)
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mirrorlab.app.exits import RunFailed
+from mirrorlab.app.startup import quick_imports
 from mirrorlab.app.words import option, parse, usage
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import replacing, write_json
@@ -89,24 +91,27 @@ def fit(arguments: list[str]) -> None:
         settings.read([settings.target]), settings.target, settings.task, settings.ignore, settings.keep
     )
 
-    from mirrorlab.app.potential_config import compose_potential
-    from mirrorlab.labels import label
-    from mirrorlab.linear.comparison import Comparison
-    from mirrorlab.report.fit import FitResult, write_report
+    with quick_imports():
+        from mirrorlab.app.potential_config import compose_potential
+        from mirrorlab.labels import label
+        from mirrorlab.linear.comparison import Comparison
+        from mirrorlab.report.fit import FitResult, write_report
 
     potential = compose_potential(settings.potential, tuning)
     name, (rows, features) = label(potential.plain()), samples.X.shape
     folds = min(settings.folds, rows) if rows >= _LEAST_TO_VALIDATE else 0
     notes = samples.notes + _advice(samples, settings, folds)
-    intro = f"{name} on {settings.table.name}: {samples.target!r} from {features:,} features, in {rows:,} rows."
+    file = os.fsencode(settings.table.name).decode(errors="replace")  # a file's name need not be valid text
+    intro = f"{name} on {file}: {samples.target!r} from {features:,} features, in {rows:,} rows."
     print(intro, *notes, sep="\n", flush=True)
 
     comparison = Comparison(samples, potential.build(), settings.scale, settings.early_stopping, settings.seed)
     model, certificates = comparison.fit()
-    for certificate in certificates:
+    owners = [{"class": owner} for owner in model.classes] if len(certificates) > 1 else [{}]
+    for owner, certificate in zip(owners, certificates, strict=True):
         if not certificate.finished:
             raise RunFailed(f"the fit with {name} did not converge, so nothing was written: {certificate}")
-        print(f"Certificate: {certificate}", flush=True)
+        print("Certificate", *(f" of {name!r}" for name in owner.values()), f": {certificate}", sep="", flush=True)
     scores = []
     if folds:
         print(f"Cross-validated {error_name(samples.classes)}, in {folds} folds:")
@@ -115,7 +120,7 @@ def fit(arguments: list[str]) -> None:
             print(f"  {score.method:<{max(len(name), 15)}}  {score.error:.4g}{caution}", flush=True)
             scores.append(score)
 
-    records = [certificate.record() for certificate in certificates]
+    records = [owner | certificate.record() for owner, certificate in zip(owners, certificates, strict=True)]
     used = {key: getattr(settings, key) for key in ("scale", "early_stopping", "seed")}
     with ExitStack() as stack:  # no file takes its place until all are written
         coefficients, proof, errors, report, saved = (stack.enter_context(replacing(path)) for path in outputs)
@@ -144,7 +149,8 @@ def predict(arguments: list[str]) -> None:
     print(*table.notes, f"Wrote {len(predicted):,} predictions of {model.target!r} to {out}", sep="\n")
     if known := int(new.known.sum()):
         error = error_of(predicted[new.known], new.y[new.known])
-        print(f"The {error_name(bool(model.classes))} is {error:.4g} on the {known:,} rows that have the target.")
+        rows = f"{known:,} of {len(predicted):,} rows"
+        print(f"The {error_name(bool(model.classes))} is {error:.4g} where the target is given, in {rows}.")
 
 
 def _helped(kind: type, arguments: list[str]) -> bool:

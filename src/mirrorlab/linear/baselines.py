@@ -1,6 +1,8 @@
 """Ridge and lasso, each tuned on the data that it is given, with a free intercept."""
 
+import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +33,8 @@ def mean(X: Array, y: Array) -> Line:
 
 def ridge(X: Array, y: Array) -> Line:
     """The penalty with the least leave-one-out error."""
-    fit = RidgeCV(alphas=_RIDGE_PENALTIES * (len(X) * X.var(axis=0).sum() or 1)).fit(X, y)
+    penalties = _RIDGE_PENALTIES * (len(X) * X.var(axis=0).sum() or 1)
+    fit = RidgeCV(penalties, gcv_mode="svd" if len(X) > X.shape[1] else "eigen").fit(X, y)  # the quicker of the two
     return Line(fit.coef_, fit.intercept_)
 
 
@@ -42,11 +45,17 @@ def lasso(X: Array, y: Array) -> Line:
     splits = KFold(min(_INNER_FOLDS, len(X)), shuffle=True, random_state=0).split(X)
     folds = [(_Path(X[train], y[train]), X[test], y[test]) for train, test in splits]
     errors: list[float] = []
-    for stretch in penalties:
-        errors.extend(sum(path.squared_errors(stretch, X_test, y_test) for path, X_test, y_test in folds))
-        if min(errors[-len(stretch) :]) > _OVERFITTED * min(errors):
-            break
-    whole.follow(penalties.ravel()[: np.argmin(errors) + 1], most=100_000)
+    # Threads help, as coordinate descent releases the interpreter's lock. `converged` stands in for its warnings.
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        for stretch in penalties:
+            jobs = [pool.submit(path.squared_errors, stretch, X_test, y_test) for path, X_test, y_test in folds]
+            errors.extend(np.sum([job.result() for job in jobs], axis=0))
+            if min(errors[-len(stretch) :]) > _OVERFITTED * min(errors):
+                break
+        whole.follow(penalties.ravel()[: np.argmin(errors) + 1], most=100_000)
     return Line(whole.w, float(whole.level - whole.centre @ whole.w), whole.converged)
 
 
@@ -59,17 +68,16 @@ class _Path:
         self.w, self.converged = np.zeros(X.shape[1]), True
 
     def follow(self, penalties: Array, most: int = 1000) -> Array:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` tells
-            _, weights, _, steps = lasso_path(
-                self.X,
-                self.y,
-                alphas=penalties,
-                coef_init=self.w,
-                precompute=False,
-                check_input=False,
-                return_n_iter=True,
-                max_iter=most,
-            )
+        _, weights, _, steps = lasso_path(
+            self.X,
+            self.y,
+            alphas=penalties,
+            coef_init=self.w,
+            precompute=False,
+            check_input=False,
+            return_n_iter=True,
+            max_iter=most,
+        )
         self.w, self.converged = weights[:, -1].copy(), steps[-1] < most
         return weights
 

@@ -39,7 +39,7 @@ class Model:
         if record.pop("kind", None) != _KIND:
             raise InputError(f"{path} is not a model that `mirrorlab fit` wrote")
         try:
-            numbers = {key: np.array(record[key], dtype=np.float64) for key in ("coefficients", "intercepts")}
+            numbers: Record = {key: np.array(record[key], dtype=np.float64) for key in ("coefficients", "intercepts")}
             model = cls(**record | numbers)
             rows = len(model.classes) if len(model.classes) > 2 else 1
             whole = (

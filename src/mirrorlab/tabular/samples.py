@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.errors import InputError
-from mirrorlab.tabular.identifiers import why_labels
+from mirrorlab.tabular.identifiers import may_name_rows, why_labels
 from mirrorlab.tabular.numerals import Numbers, is_number, mostly_numbers, to_numbers
 from mirrorlab.tabular.table import Table, listing
 
@@ -166,6 +166,9 @@ def _class_names(table: Table, column: int) -> NDArray[np.str_]:
 
 def _check_classes(table: Table, column: int, names: list[str], trusted: bool) -> None:
     counts = Counter(names)
+    if len(counts) > 2 and not trusted and not may_name_rows(names):
+        problem = f"{listing(names[:1])} is not a number. Remove the units, or add task=classify if these are classes"
+        raise table.fault(0, column, problem)
     spellings: dict[str, str] = {}
     for name, count in counts.most_common():
         usual = spellings.setdefault(name.casefold(), name)

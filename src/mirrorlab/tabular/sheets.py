@@ -140,7 +140,7 @@ def _xlsx(path: Path) -> Iterator[Sheets]:
 
 @contextmanager
 def _xls(path: Path) -> Iterator[Sheets]:
-    import xlrd
+    import xlrd  # type: ignore[import-untyped]
 
     def value(cell: Any) -> object:
         """xlrd gives every kind of cell as a float or an int."""

@@ -19,6 +19,7 @@ from mirrorlab.tabular.sheets import HEAD, Row, check_cells, open_sheets
 
 MARKS = {"auto": None, "point": ".", "comma": ","}
 _TEXT = np.dtypes.StringDType()
+_LARGEST = 1e100  # sums of squares must not overflow
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -65,12 +66,12 @@ class Table:
             problem = f"{cells[doubt.row, doubt.column]!r} may have decimals or thousands"
             advice = "Correct it, or say which is the table's decimal mark: decimal=comma or decimal=point"
             raise self.fault(doubt.row, columns[doubt.column], f"{problem}. {advice}") from None
-        faulty = np.isnan(numbers) & ~np.isin(columns, list(gaps))
+        faulty = ~(np.abs(numbers) <= _LARGEST) & ~np.isin(columns, list(gaps))
         if faulty.any():
             row, place = divmod(int(faulty.argmax()), len(columns))
             others = int(faulty.sum()) - 1
             more = f" ({others:,} more {'cell is' if others == 1 else 'cells are'} at fault)" if others else ""
-            raise self.fault(row, columns[place], _problem(cells[row, place]) + more)
+            raise self.fault(row, columns[place], _problem(cells[row, place], numbers[row, place]) + more)
         return numbers
 
     @cached_property
@@ -116,7 +117,9 @@ def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _problem(text: str) -> str:
+def _problem(text: str, number: float) -> str:
+    if not np.isnan(number):
+        return f"{_short(text)} is too large: the limit is {_LARGEST:g}"
     if not text:
         return "the cell is empty"
     if is_number(text) and ("," in text or "." in text) and "e" not in text.lower():
@@ -200,7 +203,7 @@ def _has_r_row_names(source: str, names: list[str], cells: Cells, workbook: bool
     if workbook or len(set(first)) < len(first) or not may_name_rows(first):
         return False
     count = max(column for column, name in enumerate(names, 1) if name)
-    if filled := np.count_nonzero(cells[:, count] != ""):
+    if filled := int(np.count_nonzero(cells[:, count] != "")):
         return 2 * filled > len(first)
     if not naming(names[0]) and (not mostly_numbers(first) or counts_rows(first)):
         raise InputError(

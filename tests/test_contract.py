@@ -164,6 +164,21 @@ def test_loaded_and_pruned_weights_are_kept():
     torch.testing.assert_close(train(model, optimizer), train(fresh, SMD(fresh.parameters(), 0.01, PNorm(1.5))))
 
 
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("q", [2, 10])
+def test_reach_is_mirror_descent_on_the_change_and_spares_trained_weights(q, back_end):
+    random = np.random.default_rng(0)
+    w, pushes = np.float32(random.standard_t(3, 500)), 0.01 * random.normal(size=(20, 500))
+    first = SMD([weights(w, device=back_end[0])], 0.01, PNorm(q), 0.9, False, 0.1, back_end[1], reach=0.01)
+    second = SMD([nn.Parameter(feed(first, pushes[:10]).clone())], fused=back_end[1])
+    second.load_state_dict(through_a_file(first.state_dict()))
+    found, scale = feed(second, pushes[10:]), 0.01 * np.sqrt(np.mean(w**2)) * 9 ** (1 / 8)
+    assert torch.equal(found, feed(first, pushes[10:]))
+    change = mirror_descent(0 * w, pushes, q, 0.01, 0.9, weight_decay=0.1, scale=scale)
+    assert relative_error(found.cpu() - torch.tensor(w), change) < 1e-4
+    assert relative_error(found, w) < 0.02
+
+
 def test_cleared_state_starts_afresh():
     w = start()
     optimizer = SMD([weights(w)], 0.01, PNorm(3), 0.9)

@@ -33,6 +33,8 @@ class SMD(Optimizer):
         fused: compile the step. None does so on CUDA; True does on the CPU too.
         scaled: use s²ψ(w/s), with each tensor's s taken from its weights at its first step. One rate then
             suits every q. It is a different potential, so it leads to a different fit.
+        reach: for fine-tuning. ψ then measures the change w − w₀ from the first step's weights, in units of
+            `reach` times the s of `scaled`. At large q, 0.01 changes each weight by about 1% of its tensor's size.
         dampening: as in SGD.
         maximize: as in SGD.
         watch_weights: notice when other code changes the weights between steps. With False, a step is a
@@ -59,6 +61,7 @@ class SMD(Optimizer):
         fused: bool | None = None,
         *,
         scaled: bool = False,
+        reach: float | None = None,
         dampening: float = 0.0,
         maximize: bool = False,
         watch_weights: bool = True,
@@ -71,6 +74,7 @@ class SMD(Optimizer):
             "weight_decay": weight_decay,
             "fused": fused,
             "scaled": scaled,
+            "reach": reach,
             "dampening": dampening,
             "maximize": maximize,
             "watch_weights": watch_weights,
@@ -128,8 +132,8 @@ class SMD(Optimizer):
             _check(group)
             group["duals_under"] = _geometry(group)
             for p in group["params"]:
-                self.state[p].pop("dual", None)
-                self.state[p].pop("scale", None)
+                for name in ("dual", "scale", "origin"):
+                    self.state[p].pop(name, None)
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain data only, so that `torch.load(..., weights_only=True)` reads it."""
@@ -162,14 +166,16 @@ def _addresses(state: dict[Tensor, Any]) -> list[int]:
     return [*map(id, chain.from_iterable(map(dict.values, state.values())))]
 
 
-def _geometry(group: Group) -> tuple[Potential, bool]:
-    return group["potential"], group["scaled"]
+def _geometry(group: Group) -> tuple[Potential, bool, float | None]:
+    return group["potential"], group["scaled"], group["reach"]
 
 
 def _restored(saved: Group, current: Group) -> Group:
     group = {**current, **saved, "fused": current["fused"]}
     if (version := group.pop("format", STATE_FORMAT)) not in (1, STATE_FORMAT):
         raise ValueError(f"this mirrorlab reads optimizer state of formats 1 and {STATE_FORMAT}, got {version}")
+    if version == 1:
+        group["reach"] = None
     described = saved.get("potential", current["potential"].describe())
     group["potential"] = current["potential"] if described == current["potential"].describe() else rebuild(described)
     return group
@@ -183,6 +189,8 @@ def _check(group: Group) -> None:
     for name in ("lr", "momentum", "weight_decay"):
         if not 0 <= float(group[name]) < math.inf:
             raise ValueError(f"{name} must be finite and at least 0, got {group[name]}")
+    if (reach := group["reach"]) is not None and (isinstance(reach, bool) or not 0 < reach < math.inf):
+        raise ValueError(f"reach must be a share above 0, such as 0.01, got {reach}")
     if group["nesterov"] and (group["momentum"] <= 0 or group["dampening"] != 0):
         raise ValueError(
             f"nesterov needs momentum above 0 and no dampening, got {group['momentum']} and {group['dampening']}"

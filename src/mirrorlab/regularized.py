@@ -62,7 +62,7 @@ class RMD:
         dtype = torch.promote_types(like.dtype, torch.float32)
         self.parameter = torch.zeros(shape, dtype=dtype, device=like.device, requires_grad=True)
         self._group = len(optimizer.param_groups)
-        plain = {"potential": PNorm(2), "weight_decay": 0.0, "scaled": False, "maximize": False}
+        plain = {"potential": PNorm(2), "weight_decay": 0.0, "scaled": False, "reach": None, "maximize": False}
         optimizer.add_param_group({"params": [self.parameter], **plain, **{k: first[k] for k in _SHARED_SETTINGS}})
         self.parameter.register_hook(_averaged_over_processes)
         # A loop that calls model.zero_grad() would never clear this gradient.

@@ -8,6 +8,8 @@ from pkgutil import resolve_name
 from typing import Any, cast
 
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from mirrorlab.app.paths import HOME
 from mirrorlab.errors import InputError, require
@@ -78,7 +80,8 @@ def build(plain: Record) -> Potential:
     except InputError as error:
         raise InputError(f"potential.{error}") from error
     except (TypeError, ValueError) as error:
-        raise InputError(f"potential {plain['name']} can't be made from {arguments}: {error}") from error
+        given = " ".join(f"potential.{key}={value}" for key, value in arguments.items())
+        raise InputError(f"{kind.__name__} can't take {given}: {error}") from error
 
 
 def compose_potential(name: str, overrides: Sequence[str] = ()) -> PotentialSettings:
@@ -90,7 +93,10 @@ def compose_potential(name: str, overrides: Sequence[str] = ()) -> PotentialSett
     for override in overrides:
         if (key := override.partition("=")[0]).removeprefix("potential.").partition(".")[0] not in file.potential:
             raise InputError(f"unknown key {key!r}")
-    node = OmegaConf.to_container(OmegaConf.merge(file, OmegaConf.from_dotlist(list(overrides))).potential)
-    settings = PotentialSettings.read(cast(Record, node))
+    try:
+        node = OmegaConf.to_container(OmegaConf.merge(file, OmegaConf.from_dotlist(list(overrides))).potential)
+        settings = PotentialSettings.read(cast(Record, node))
+    except (YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"can't read potential={name} {' '.join(overrides)}: {str(error).splitlines()[0]}") from error
     settings.rename_if_changed()
     return settings

@@ -102,22 +102,26 @@ class Potential(ABC):
 
 
 class Scaled(Potential):
-    """s² ψ(w / s): the potential `base` with weights measured in units of `scale`."""
+    """s² ψ((w − origin) / s): the potential `base`, with weights measured from `origin` in units of `scale`."""
 
-    def __init__(self, base: Potential, scale: Tensor) -> None:
-        self.base, self.scale = base, scale
+    def __init__(self, base: Potential, scale: Tensor, origin: Tensor | None = None) -> None:
+        self.base, self.scale, self.origin = base, scale, origin
+
+    def _in_units(self, w: Tensor) -> Tensor:
+        return (w if self.origin is None else w - self.origin) / self.scale
 
     def value(self, w: Tensor) -> Tensor:
-        return self.scale.double() ** 2 * self.base.value(w / self.scale)
+        return self.scale.double() ** 2 * self.base.value(self._in_units(w))
 
     def mirror(self, w: Tensor) -> Tensor:
-        return self.scale * self.base.mirror(w / self.scale)
+        return self.scale * self.base.mirror(self._in_units(w))
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.scale * self.base.inverse(z / self.scale)
+        w = self.scale * self.base.inverse(z / self.scale)
+        return w if self.origin is None else w + self.origin
 
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
-        return self.scale.double() ** 2 * self.base.divergence(a / self.scale, b / self.scale, z / self.scale)
+        return self.scale.double() ** 2 * self.base.divergence(self._in_units(a), self._in_units(b), z / self.scale)
 
 
 def at_least_float32(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from mirrorlab.update.rule import Slot
 
 Columns = dict[str, list[Tensor]]  # "weights" and each kind of state, with one tensor for each parameter
-STATE = ("dual", "momentum_buffer")
+STATE = ("dual", "momentum_buffer", "origin")
 
 
 def whole(columns: Columns, index: int, grad: Tensor) -> Slot:

@@ -28,6 +28,7 @@ class Slot(NamedTuple):
     dual: Tensor | None = None  # None when z = w
     momentum_buffer: Tensor | None = None
     scale: Tensor | None = None
+    origin: Tensor | None = None
 
 
 def adopt_edits(slot: Slot, rule: Rule) -> None:
@@ -65,7 +66,7 @@ def update(slots: list[Slot], rule: Rule, watch: bool) -> None:
 
 
 def _potential(slot: Slot, rule: Rule) -> Potential:
-    return rule.potential if slot.scale is None else Scaled(rule.potential, slot.scale)
+    return rule.potential if slot.scale is None else Scaled(rule.potential, slot.scale, slot.origin)
 
 
 def _direction(slot: Slot, z: Tensor, rule: Rule) -> Tensor:

@@ -14,17 +14,22 @@ Group = dict[str, Any]
 def state_for(p: Tensor, state: dict[str, Any], group: Group) -> dict[str, Tensor]:
     """The tensors that a step on `p` needs, with any missing state created."""
     check_parameter(p)
-    psi = group["potential"]
+    psi, reach = group["potential"], group["reach"]
     dtype, needed = psi.dual_dtype(p.dtype), []
-    if group["scaled"]:
+    if group["scaled"] or reach:
         if "scale" not in state:
-            state["scale"] = psi.scale_for(p.to(dtype))
+            state["scale"] = psi.scale_for(p.to(dtype)) * (reach or 1)
         state["scale"] = state["scale"].to(p.device, dtype)
+        needed += ["scale"] if reach or not psi.euclidean else []
+    if reach:
+        needed.append("origin")
+        if "origin" not in state:
+            state["origin"] = p.to(dtype, copy=True)
     # Even where z = w, half-precision weights need a wider copy in which small steps can add up.
-    if not psi.euclidean or dtype != p.dtype:
-        needed += ["dual", "scale"] if group["scaled"] and not psi.euclidean else ["dual"]
+    if reach or not psi.euclidean or dtype != p.dtype:
         if "dual" not in state:
-            state["dual"] = _first_dual(p, psi, state["scale"] if "scale" in needed else None)
+            state["dual"] = _first_dual(p, psi, **{name: state[name] for name in needed})
+        needed.append("dual")
     if group["momentum"]:
         needed.append("momentum_buffer")
         if state.get("momentum_buffer") is None:
@@ -33,10 +38,11 @@ def state_for(p: Tensor, state: dict[str, Any], group: Group) -> dict[str, Tenso
     return {"weights": p} | {name: state[name] for name in needed}
 
 
-def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None) -> Tensor:
-    potential.check(p)
+def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None = None, origin: Tensor | None = None) -> Tensor:
+    potential.check(p if origin is None else p - origin)
     psi, dtype = potential.for_step(float), potential.dual_dtype(p.dtype)
-    dual = torch.empty_like(p, dtype=dtype).copy_((psi if scale is None else Scaled(psi, scale)).mirror(p.to(dtype)))
+    psi = psi if scale is None else Scaled(psi, scale, origin)
+    dual = torch.empty_like(p, dtype=dtype).copy_(psi.mirror(p.to(dtype)))
     if (dual.isfinite() != p.isfinite()).any():
         least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
         raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from conftest import ROOT, TINY, environment
 from PIL import Image
 
@@ -79,7 +80,7 @@ def test_a_users_model_trains_on_their_pictures_and_is_reported(command, tmp_pat
         for number in range(10):
             Image.new("RGB", (20 + number, 15), colour).save(tmp_path / "photos" / colour / f"{number}.JPG")
     (tmp_path / "nets.py").write_text(OWN_MODEL)
-    own = ["data=folder", "data.root=photos", "data.size=8", "model=nets.Small"]
+    own = ["data=folder", "data.root=photos", "data.size=8", "model=nets.Small", "train.batch_size=4"]
     run(command, "train", "-m", "seed=0,1", "study=quick", "device=cpu", *own, cwd=tmp_path)
     run(command, "report", ".", "--out", "compared", cwd=tmp_path)
     summary = json.loads((tmp_path / "compared/runs.json").read_text())
@@ -99,7 +100,11 @@ def test_fit_recovers_a_line(command, tmp_path):
 
 def test_reproduce_writes_the_report(command, tmp_path):
     small = ["potentials=[l2]", "repeats=1", "synthetic.samples=[10]", "linear.iterations=50"]
-    run(command, "reproduce", *TINY, *small, "~studies", "optimizers=[]", cwd=tmp_path)
+    studies = yaml.safe_load((ROOT / "params.yaml").read_text(encoding="utf-8"))["studies"]
+    small += [f"~studies.{name}" for name in studies if name != "scaled_gradient"]
+    run(command, "reproduce", *TINY, *small, "++studies.scaled_gradient.repeats=2", "optimizers=[]", cwd=tmp_path)
     assert "<figcaption>" in (tmp_path / "results/report.html").read_text(encoding="utf-8")
-    [network] = json.loads((tmp_path / "results/summary.json").read_text())["networks"]["l2"]["runs"]
+    summary = json.loads((tmp_path / "results/summary.json").read_text())
+    assert list(summary["studies"]) == ["scaled_gradient"]
+    [network] = summary["networks"]["l2"]["runs"]
     assert network["code_version"].startswith("source-")  # a checkout would give its commit

@@ -151,7 +151,20 @@ def test_test_is_held_out_before_validation_if_it_has_labels(tmp_path, caplog):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    assert load(fill(tmp_path, bus=2, train=2)).classes == ("bus", "train")
+    assert load(fill(tmp_path / "a", bus=2, train=2)).classes == ("bus", "train")
+    assert load(fill(tmp_path / "b", test_failed=2, test_passed=2)).classes == ("test_failed", "test_passed")
+
+
+def test_our_own_figures_are_no_class(tmp_path):
+    save(tmp_path / "mlruns/1/artifacts/loss.png")
+    save(tmp_path / "runs/report-1/figures/loss.png")
+    (tmp_path / "runs/report-1/report.html").touch()
+    assert load(fill(tmp_path, a=2, figures=2)).classes == ("a", "figures")
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp"])
+def test_damaged_exif_does_not_lose_a_picture(tmp_path, extension):
+    assert decode(save(tmp_path / f"a.{extension}", exif=b"Exif\0\0nonsense"), 8, crop=False)[0].shape == (8, 8, 3)
 
 
 def test_strays_are_left_out_and_nested_pictures_are_found(tmp_path, caplog):
@@ -197,6 +210,7 @@ def test_every_unreadable_picture_is_named(tmp_path, caplog):
         (["train/a/1.png", "train/b/1.png", "test/a/1.png", "test/z/1.png"], "no training pictures: z"),
         (["train/a/1.png", "train/b/1.png", "val/a/1.png", "valid/a/1.png"], "more than one validation"),
         (["train/a/1.png", "train/b/1.png", "extra/1.png"], "can't tell whether"),
+        (["train/day/1.png", "train/night/1.png", "test_tube/1.png", "bus/1.png"], "can't tell whether"),
     ],
 )
 def test_a_layout_that_makes_no_sense_is_refused(tmp_path, files, message):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from conftest import ROOT, TINY, environment
 from PIL import Image
 
@@ -100,9 +99,7 @@ def test_fit_recovers_a_line(command, tmp_path):
 
 def test_reproduce_writes_the_report(command, tmp_path):
     small = ["potentials=[l2]", "repeats=1", "synthetic.samples=[10]", "linear.iterations=50"]
-    studies = yaml.safe_load((ROOT / "params.yaml").read_text(encoding="utf-8"))["studies"]
-    small += [f"~studies.{name}" for name in studies if name != "scaled_gradient"]
-    run(command, "reproduce", *TINY, *small, "++studies.scaled_gradient.repeats=2", "optimizers=[]", cwd=tmp_path)
+    run(command, "reproduce", *TINY, *small, "studies=[scaled_gradient]", "optimizers=[]", cwd=tmp_path)
     assert "<figcaption>" in (tmp_path / "results/report.html").read_text(encoding="utf-8")
     summary = json.loads((tmp_path / "results/summary.json").read_text())
     assert list(summary["studies"]) == ["scaled_gradient"]

@@ -108,7 +108,7 @@ def test_the_report_is_one_captioned_file(checkout):
 
 def test_the_pipelines_runs_can_be_compared(checkout):
     found = collect([checkout])  # MLflow's copies included
-    names = ["l2 (q = 2) optimizer=adam", "l2 (q = 2) optimizer=smd", "linf (q = 10) optimizer=smd"]
+    names = ["optimizer=adam", "l2 (q = 2) optimizer=smd", "linf (q = 10) optimizer=smd"]
     assert [(group.name, len(group.runs)) for group in found.groups] == [(name, 2) for name in names]
     assert not found.problems
 

@@ -162,5 +162,5 @@ def _share_one_scale(images: Images, spans: dict[int, Span]) -> None:
             if integers:
                 high = next((2**bits - 1 for bits in _BIT_DEPTHS if high < 2**bits), high)
             for place, span in alike.items():
-                values = np.linspace(span.low, span.high, 256)
-                images[place] = np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)[images[place]]
+                levels = (np.linspace(span.low, span.high, 256) - low) * (255 / (high - low or 1))
+                images[place] = np.rint(levels).clip(0, 255).astype(np.uint8)[images[place]]

@@ -16,7 +16,7 @@ _SPLITS = {
     "validation": {"val", "valid", "validation", "eval", "dev"},
     "test": {"test", "testing"},
 }
-_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "icon\r"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "icon\r", "mlruns"}
 
 Classes = dict[str, list[str]]  # the paths of each class's pictures
 log = logging.getLogger(__name__)
@@ -49,6 +49,12 @@ def list_pictures(root: Path, held_out: str) -> Listing:
             return Listing(train, held, name)
     if held_out != "auto":
         raise InputError(f"data.held_out={held_out}, but {root} has no {held_out} folder with class folders in it")
+    rest = [folder for folder in folders if splits and folder not in splits.values()]
+    if others := [folder.name for folder in rest if any(_pictures(folder, []))]:
+        raise InputError(
+            f"can't tell whether {splits['train']} is a class beside {some(others)} or holds the classes. "
+            "Rename it if it is a class, and otherwise make it data.root"
+        )
     return Listing(train, {}, "test")
 
 
@@ -63,7 +69,8 @@ def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
         for split, words in _SPLITS.items()
     }
     if not any(_subfolders(folder) for folder in named["train"]):
-        if folders and set(folders) <= {folder for found in named.values() for folder in found}:
+        only_splits = set(folders) <= {folder for found in named.values() for folder in found}
+        if only_splits and sum(map(bool, named.values())) > 1:  # not test_passed/ and test_failed/
             raise InputError(f"{root} holds {some([f.name for f in folders])}, but no train/ with class folders in it")
         return {}
     splits = {}
@@ -73,12 +80,6 @@ def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
             raise InputError(f"{root} has more than one {split} folder: {some([f.name for f in found])}")
         if found:
             splits[split] = found[0]
-    rest = (folder for folder in folders if folder != splits["train"])
-    if len(splits) == 1 and (others := [folder.name for folder in rest if any(_pictures(folder, []))]):
-        raise InputError(
-            f"can't tell whether {splits['train']} is a class beside {some(others)} or holds the classes. "
-            "Rename it if it is a class, and otherwise make it data.root"
-        )
     _report_loose(root)
     return splits
 
@@ -139,4 +140,6 @@ def _visible(folder: Path) -> list[os.DirEntry[str]]:
             shown = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES]
     except OSError as error:
         raise InputError(f"can't list {folder}: {error.strerror}") from error
-    return sorted(shown, key=lambda entry: entry.name)
+    # With data.root=. our own reports lie among the classes, and their figures are not pictures to learn from.
+    hidden = "figures" if any(entry.name == "report.html" for entry in shown) else None
+    return sorted((entry for entry in shown if entry.name != hidden), key=lambda entry: entry.name)

@@ -1,6 +1,8 @@
 """One picture file, of any size, mode and orientation, as a small square of bytes."""
 
 import os
+import struct
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,8 +70,8 @@ def decode(path: str, side: int, crop: bool) -> tuple[Images, Span | None]:
         file.draft(None, (side, side))
         file.load()  # before the orientation is read, because a TIFF turns itself as it loads
         picture = _reduced(_plain(file), side, crop)
-        if (turn := _UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
-            picture = picture.transpose(turn)
+        with suppress(KeyError, SyntaxError, struct.error):  # it is upright, or its EXIF is not to be read
+            picture = picture.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
         [pixels] = _square(np.array(picture).reshape(1, picture.height, picture.width, -1), side)
     if picture.mode != "F":
         return pixels, None

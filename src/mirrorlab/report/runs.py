@@ -223,10 +223,12 @@ def _name(groups: Sequence[Group], differing: list[str]) -> None:
         if _distinct(groups, [*keys, key]) > _distinct(groups, keys):
             keys.append(key)
     for group in groups:
-        settings = group.settings
+        settings, own = group.settings, keys or ["potential"]
+        if settings["optimizer"] != "smd":  # which has no use for the potential
+            own = list(dict.fromkeys("optimizer" if key == "potential" else key for key in own))
         words = [
             shown(settings[key]) if key == "potential" else f"{key}={shown(settings[key])[:40]}"
-            for key in keys or ["potential"]
+            for key in own
             if key in settings
         ]
         group.name = " ".join(words) or "the rest"

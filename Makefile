@@ -30,8 +30,10 @@ lint: $(READY)
 	$(RUN) mypy
 
 benchmark: $(READY)
-	$(RUN) python -m benchmarks.linear_sweep
-	$(RUN) python -m benchmarks.optimizer_step
+	$(RUN) python -m pip install --quiet --constraint constraints.txt --editable ".[dev,benchmark]"
+	for name in optimizer_step linear_sweep linear_solvers svm scaled_gradient fit folder; do \
+		$(RUN) python -m benchmarks.$$name || exit; \
+	done
 	$(RUN) python -m benchmarks.epoch $(ARGS)
 
 publish: $(READY)

@@ -1,6 +1,6 @@
 """Fine-tune a pretrained ResNet-18 on 2,048 CIFAR-10 images, and measure how far each potential moves its weights.
 
-Needs `pip install timm`, and downloads the model. An argument names the folder of CIFAR-10, which is downloaded otherwise.
+Needs `pip install timm`, and downloads the model. CIFAR-10 is downloaded too, unless an argument names its folder.
 """
 
 import sys

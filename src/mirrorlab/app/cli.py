@@ -1,11 +1,13 @@
 """The `mirrorlab` command. It imports a command's code only to run it, so that --help answers at once."""
 
 import argparse
+import io
 import sys
 from importlib import import_module
 from importlib.metadata import version
 
 from mirrorlab.app.exits import short_errors
+from mirrorlab.app.startup import quick_imports
 
 # Each command is the function of its name in a module of app/, and reads its own arguments.
 _COMMANDS = {
@@ -38,7 +40,10 @@ def main() -> None:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
 
-    module = import_module(f"mirrorlab.app.{_COMMANDS[command][0]}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows can't take β
+    with quick_imports():
+        module = import_module(f"mirrorlab.app.{_COMMANDS[command][0]}")
     if command == "train":
         del sys.argv[1]  # Hydra reads the rest
         module.main()

@@ -9,11 +9,12 @@ from mirrorlab.report.results import Results
 
 def introduction(results: Results, summary: Record) -> str:
     potential = " They use the scaled potential s²ψ(w/s), with one s for each tensor, which is not the published one."
+    remark = potential if summary["scaled"] else ""
     seeds = ", ".join(map(str, results.study["seeds"]))
     return (
         "A model with more weights than data has many perfect fits, and mirror descent's potential decides which one "
         f"training finds. Under study={summary['study']}, the network is {results.model}, with "
-        f"{summary['parameters']:,} parameters, on {summary['data']}, with seeds {seeds}.{potential * summary['scaled']}"
+        f"{summary['parameters']:,} parameters, on {summary['data']}, with seeds {seeds}.{remark}"
     )
 
 

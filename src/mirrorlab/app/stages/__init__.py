@@ -5,6 +5,7 @@ from importlib import import_module
 
 from mirrorlab.app.exits import short_errors
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.startup import quick_imports
 
 
 def main() -> None:
@@ -16,4 +17,6 @@ def main() -> None:
         stages.add_parser(name).add_argument("name")
     stage, *name = vars(parser.parse_args()).values()
     with short_errors():
-        import_module(f"{__name__}.{stage}").run(Layout(), *name)
+        with quick_imports():
+            module = import_module(f"{__name__}.{stage}")
+        module.run(Layout(), *name)

@@ -5,7 +5,9 @@ import sys
 import time
 import tracemalloc
 import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -66,20 +68,23 @@ def exact(samples: int, weights: int, q: float) -> list[str]:
     return [f"{samples} × {weights:,}", f"{q:g}", *cells]
 
 
-def large(qs: list[float], samples: int = 1000, weights: int = 100_000) -> list[list[str]]:
-    X, y, _ = Design(weights, [samples]).draw(samples, seed=7)
-    rows = []
-    for q in qs:
-        cells, ends = [], []
-        for solver in (project, solve):
-            tracemalloc.start()
-            began = time.perf_counter()
-            ends.append(found := solver(X, y, PNorm(q)))
-            cells += [f"{time.perf_counter() - began:.1f}", f"{1 + tracemalloc.get_traced_memory()[1] / X.nbytes:.2f}"]
-            tracemalloc.stop()
-            assert found.converged, found.reason
-        rows.append([f"{q:g}", *cells, f"{distance(ends[1].w, ends[0].w):.0e}"])
-    return rows
+def cost(work: Callable[[], object], X: np.ndarray) -> tuple[Any, str]:
+    """The result, with its time and the peak of array memory, X included, as a multiple of X."""
+    tracemalloc.start()
+    began = time.perf_counter()
+    result = work()
+    spent, peak = time.perf_counter() - began, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return result, f"{spent:.1f} s, {1 + peak / X.nbytes:.2f} X"
+
+
+def large(q: float, samples: int = 1000, weights: int = 100_000) -> list[str]:
+    X, y, _ = problem = Design(weights, [samples]).draw(samples, seed=7)
+    (exact, first), (run, second) = (cost(partial(solver, X, y, PNorm(q)), X) for solver in (project, solve))
+    _, third = cost(partial(descend, [problem], PNorm(q), [1e-6], [1.0], 20), X)
+    assert exact.converged
+    assert run.converged
+    return [f"{q:g}", first, second, f"{distance(run.w, exact.w):.0e}", third]
 
 
 if __name__ == "__main__":
@@ -91,5 +96,5 @@ if __name__ == "__main__":
         header = ["X", "q", "CVXPY (ms)", "project (ms)", "Speed-up", "Larger residual"]
         show("The exact limit", header, [exact(*shape, q) for shape in ((20, 200), (100, 1000)) for q in qs], "cpu")
     if "large" in chosen:
-        header = ["q", "project (s)", "Peak memory / X", "solve (s)", "Peak memory / X", "Distance"]
-        show("1,000 × 100,000", header, large(qs), "cpu")
+        header = ["q", "project", "solve", "Distance between them", "20 steps of a sweep"]
+        show("1,000 × 100,000", header, [large(1.1), large(10)], "cpu")

@@ -51,7 +51,7 @@ def per_sample(q: float, runs: int, steps: int = 10_000) -> list[str]:
 
 if __name__ == "__main__":
     if "per-sample" not in sys.argv:
-        rows = [published(200, 10_000), published(1000, 10_000), published(3000, 200)]
+        rows = [published(200, 10_000), published(1000, 10_000), published(2000, 300)]
         header = ["Weights", "Iterations", "jaxopt (s)", "One batch (s)", "A batch a potential (s)"]
         show("The 20 published cells", header, rows, "cpu")
     if "published" not in sys.argv:

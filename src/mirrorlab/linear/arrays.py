@@ -20,7 +20,7 @@ Array = Any
 
 # Below this many entries a product takes less time than thread pools spend competing for the cores.
 _THREADED_ENTRIES = 2_000_000
-_PIECE_ENTRIES = 2**21
+_PIECE_ENTRIES = 2**20
 
 
 def as_float64(value: Array, name: str, dimensions: int) -> Vector:
@@ -106,7 +106,8 @@ class Maps:
 
     def slopes(self, z: Vector) -> Vector:
         """dw/dz for each weight of a separable potential."""
-        return self.curvature(z, np.ones_like(z))
+        slopes = self.curvature(z, np.ones_like(z))
+        return np.where(np.isnan(slopes), np.inf, slopes)  # autograd's 0 × ∞ where the map is vertical
 
     def start(self, w0: Array | None) -> tuple[Vector, Vector]:
         """The first weights and their dual point. None stands for argmin ψ."""

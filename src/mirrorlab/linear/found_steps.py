@@ -29,6 +29,10 @@ _ROUNDING = 1e-13
 _STRIDE = 0.1
 
 
+def _component(vector: Vector, direction: Vector) -> float:
+    return float(direction / norm(direction) @ vector)
+
+
 class FoundSteps:
     """A round is one pass over the rows, in one step or in batches.
 
@@ -58,7 +62,7 @@ class FoundSteps:
             yield from self._epochs_of_samples()
         idle, horizon, slow = 0, 0.0, self.softness is not None
         while self.least > self.system.tolerance and idle < _PATIENCE:
-            before, least, start = norm(self.residual), self.least, self.w
+            before, least, start, first = norm(self.residual), self.least, self.w, self.u
             if self.gradual:
                 horizon = horizon or self._first_horizon()
                 self.brake = self._inertia() / horizon
@@ -67,7 +71,9 @@ class FoundSteps:
             yield from self._epoch_of_whitened_rows() if in_batches else self._full_step()
             slow = not norm(self.residual) <= _SLOW_ROUND * before
             idle = 0 if self.least < 0.99 * least else idle + 1
-            if self.gradual:
+            if self.brake is not None:
+                if 2 * norm(self.brake @ (self.u - first)) > norm(self.residual):
+                    idle = 0  # it was the brake that held the round back
                 change = norm(self.w - start) / (norm(self.w) or 1.0)
                 horizon *= min(max(_STRIDE / change, 1.5), 4.0) if change > 1e-3 else 10.0
         if not self._gap() <= self.least:
@@ -84,7 +90,7 @@ class FoundSteps:
                 direction = whitened + share * last_direction
         self.momentum, move = (direction, whitened, residual), direction @ self.Q
         self._take_aim(move)
-        rate = self._advance(direction, move, direction / norm(direction) @ residual, self.factor is not None)
+        rate = self._advance(direction, move, _component(residual, direction), self.factor is not None)
         self._settle()
         yield self._step(self.everyone, rate)
 
@@ -113,7 +119,7 @@ class FoundSteps:
                 errors -= mix @ (self.brake @ (self.u - first))
             pull = slope(errors)
             direction = pull @ mix
-            rate = self._advance(direction, pull @ batch, pull / norm(direction) @ errors, rate)
+            rate = self._advance(direction, pull @ batch, float(pull / norm(direction) @ errors), rate)
             if chosen is batches[-1]:
                 self._settle()
             yield self._step(chosen, rate)
@@ -183,7 +189,7 @@ class FoundSteps:
     def _first_horizon(self) -> float:
         """A rate at which a plain gradient step changes the fit only a little."""
         direction = self.system.rows.loadings @ self.residual @ self.system.rows.loadings
-        state, fall = (self.w, self.z, self.u), direction / norm(direction) @ self.residual
+        state, fall = (self.w, self.z, self.u), _component(self.residual, direction)
         rate = self._advance(direction, direction @ self.Q, _STRIDE / 2 * fall, 0.0)
         self.aim, (self.w, self.z, self.u) = self.w, state
         return rate or 1.0

@@ -24,7 +24,7 @@ def full_gradients(X: Vector, targets: Vector, iterations: int) -> Gradients:
     samples, weights = X.shape
     if 2 * samples < weights or 8 * iterations < weights:
         # A piece that has just given its residuals is still in the cache.
-        first, *others = [(X[piece], targets[:, piece]) for piece in pieces(samples, 4 * weights)]
+        first, *others = [(X[piece], targets[:, piece]) for piece in pieces(samples, 2 * weights)]
 
         def through_rows(w: Vector, factors: Vector) -> Vector:
             total = (w @ first[0].T - first[1]) @ first[0]

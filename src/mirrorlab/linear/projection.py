@@ -64,29 +64,27 @@ def _best_of_methods(system: System, max_iter: int, model: Array) -> Solution:
 def _on_multipliers(system: System) -> Iterates:
     """Minimize ψ*(z₀ + Qᵀu) − target·u over u. Every iterate is optimal, and the last is feasible."""
     maps, Q, w, z = system.maps, system.rows.basis, system.w0, system.z0
-    residual, damping, length = system.residual(w), math.inf, 1.0
+    residual, factor = system.residual(w), None
     while True:
-        # The Hessian vanishes wherever weights are zero, so it is damped, less and less as whole steps succeed.
-        factor = cholesky(curved_gram(Q, maps, z) + damping * np.eye(len(Q))) if damping < math.inf else None
         step = residual if factor is None else divide(factor, residual)
-        if factor is None:
-            length = norm(maps.mirror(w + step @ Q) - z) / norm(step)
         move, size = step @ Q, norm(step)
-        along, wanted = move / size, step / size @ system.target
-        length = _root(lambda t: along @ maps.inverse(z + t * move) - wanted, length if factor is None else 1.0)  # noqa: B023
+        guess = np.divide(norm(maps.mirror(w + move) - z), size) if factor is None else 1.0
+        length = _lowest(maps.inverse, z, move, w + residual @ Q, guess)
         if length is None:
             return
         z = z + length * move
         w = maps.inverse(z)
         residual = system.residual(w)
         yield w, z, system.gap(residual, w)
+        # The Hessian vanishes wherever weights are zero, so it is damped, less and less as the residual falls.
         damping = 0.1 * norm(residual) / max(norm(z - system.z0), length * size)
+        factor = cholesky(curved_gram(Q, maps, z) + damping * np.eye(len(Q)))
 
 
 def _on_weights(system: System) -> Iterates:
     """Minimize ψ(w) − z₀·w over the fits. Every iterate is feasible, and the last is optimal."""
     maps, Q = system.maps, system.rows.basis
-    w, damping, stride = system.w0 + system.residual(system.w0) @ Q, math.inf, 1.0
+    w, damping, stride = system.w0 + system.residual(system.w0) @ Q, math.inf, float(len(Q) < len(system.w0))
     while True:
         w = w + system.residual(w) @ Q
         z = maps.mirror(w)
@@ -111,17 +109,23 @@ def _on_weights(system: System) -> Iterates:
 
         reduced = gradient - divide(factor, Q @ unbend(gradient)) @ Q
         move = system.rows.outside(-unbend(reduced))
-        along = move / norm(move)
-        length = _root(lambda t: along @ (maps.mirror(w + t * move) - z + gradient), 1.0)  # noqa: B023
+        length = _lowest(maps.mirror, w, move, z - gradient, 1.0)
         if length is None:
+            yield w, z, error
             return
-        w, damping, stride = w + length * move, -along @ gradient, length * norm(move) / size
+        w, damping, stride = w + length * move, float(-move / norm(move) @ gradient), length * norm(move) / size
 
 
-def _root(slope: Callable[[float], float], guess: float) -> float | None:
-    """Where the rising `slope` crosses zero, roughly. None if it starts above zero or never gets there."""
-    first = slope(0.0)
-    if not first < 0:
+def _lowest(
+    gradient: Callable[[Vector], Vector], start: Vector, move: Vector, tilt: Vector, guess: float
+) -> float | None:
+    """Roughly the t > 0 that minimizes f(start + t·move) − t·tilt·move, for a convex f. None if there is none."""
+    along = move / norm(move)
+
+    def slope(t: float) -> float:
+        return float(along @ (gradient(start + t * move) - tilt))
+
+    if not (first := slope(0.0)) < 0:
         return None
 
     def scaled(log_t: float) -> float:

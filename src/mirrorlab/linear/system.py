@@ -151,7 +151,7 @@ class System:
             step = axes @ np.linalg.lstsq(weighted_gram(axes.T, weights), self.loss.slope(residual) @ axes)[0]
 
             def slope(t: float, residual: Vector = residual, step: Vector = step) -> float:
-                return -step @ self.loss.slope(residual - t * step)
+                return float(-step @ self.loss.slope(residual - t * step))
 
             if not slope(0) < 0:
                 break

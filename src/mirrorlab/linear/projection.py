@@ -140,5 +140,7 @@ def _lowest(
         near, stride = near + stride, 2 * stride
         if abs(near) > 700:
             return None
-    length = float(np.exp(optimize.brentq(scaled, near, near + stride, xtol=1e-9, disp=False)))
+    # SciPy leaves its function in a reference cycle, where `scaled` would keep several vectors alive.
+    root = optimize.brentq(lambda x, f: f(x), near, near + stride, (scaled,), xtol=1e-9, disp=False)
+    length = float(np.exp(root))
     return length if abs(scaled(np.log(length))) < 1 else None

@@ -96,6 +96,7 @@ def weighted_gram(rows: Vector, weights: Vector) -> Vector:
         used = roots[piece] > 0
         part = rows[:, piece] * roots[piece] if used.all() else rows[:, piece][:, used] * roots[piece][used]
         gram += part @ part.T
+        del part  # before the next is made
     return gram
 
 

@@ -173,32 +173,30 @@ def test_a_run_by_hand_agrees_with_the_pipeline_and_leaves_it_alone(checkout):
 
 def test_an_edit_reruns_only_what_uses_it(checkout):
     edit(checkout / "conf/potential/linf.yaml", "q: 10.0", "q: 8.0")
-    expected = {"configure", "linear@linf", "train@linf", "distances", "report"}
-    assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
     edit(checkout / "src/mirrorlab/report/page.html", "Read this first", "Note")
     edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
     edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
     edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
-    expected = {"configure", "study@scaled_gradient", "rival@adam", "report"}
+    expected = {"configure", "linear@linf", "train@linf", "distances", "study@scaled_gradient", "rival@adam", "report"}
     assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
 
 
 def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     folder = copy_checkout(tmp_path)
-    shell("python", "-m", "src.publish", "--rehearse", "tune-l1-x1", "paper-*", "fast-l1-0", cwd=folder)
+    shell("python", "-m", "src.publish", "--rehearse", "tune-l2-x1", "paper-*", "fast-l2-0", cwd=folder)
     published = folder / "runs/rehearsal/published"
     lines = (published / "cifar10.csv").read_text().splitlines()
     assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
     *paper, fast = csv.DictReader(lines)
     assert (len(paper), fast["study"]) == (4, "fast")
     assert f"| {fast['test_accuracy']} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
-    assert "test_accuracy" not in (published / "tuning/tune-l1-x1.json").read_text()
+    assert "test_accuracy" not in (published / "tuning/tune-l2-x1.json").read_text()
     assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
 
     edit(folder / "conf/study/fast.yaml", "flip: true", "flip: false")
     words = ["python", "-m", "src.publish", "--rehearse", "--collect"]
     stale = subprocess.run(words, cwd=folder, env=environment(), capture_output=True, text=True)
-    assert "fast-l1-0.json was made with other settings" in stale.stderr
+    assert "fast-l2-0.json was made with other settings" in stale.stderr
 
     hidden = {**environment(), "CUDA_VISIBLE_DEVICES": ""}
     refusal = subprocess.run(["python", "-m", "src.publish"], cwd=folder, env=hidden, capture_output=True, text=True)

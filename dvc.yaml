@@ -146,6 +146,7 @@ stages:
       - src/mirrorlab/estimates.py
       - src/mirrorlab/intervals.py
       - src/mirrorlab/report
+      - src/mirrorlab/tabular
     outs:
       - results/report.html
       - results/summary.json

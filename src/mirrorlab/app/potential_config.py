@@ -1,9 +1,12 @@
 """From a file in conf/potential/ to a Potential."""
 
+import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, cast
 
@@ -48,10 +51,15 @@ class PotentialSettings:
 
     def plain(self) -> Record:
         """As jobs and results hold it."""
-        return {"name": self.name, **self.arguments}
+        plain = {"name": self.name, **self.arguments}
+        if not self.arguments.get("_target_", "mirrorlab.").startswith("mirrorlab."):
+            # So that DVC reruns, and a checkpoint is not resumed, after a user's class is edited.
+            source = Path(inspect.getfile(type(self.build()))).read_bytes()
+            plain["source_hash"] = hashlib.sha256(source).hexdigest()[:16]
+        return plain
 
     def build(self) -> Potential:
-        return build(self.plain())
+        return build({"name": self.name, **self.arguments})
 
     def rename_if_changed(self) -> None:
         """With potential.q=4, l2 is no longer l2."""
@@ -66,7 +74,7 @@ class PotentialSettings:
 
 def build(plain: Record) -> Potential:
     """This imports the class that `_target_` names, so never call it on a result or a checkpoint."""
-    arguments = {key: value for key, value in plain.items() if key not in ("name", "published_accuracy")}
+    arguments = {key: value for key, value in plain.items() if key not in ("name", "published_accuracy", "source_hash")}
     target = arguments.pop("_target_", "mirrorlab.PNorm")
     if "" not in sys.path:
         sys.path.append("")  # an installed command doesn't look in the current folder

@@ -1,22 +1,19 @@
 """Figures and tables as files that a paper or a spreadsheet can take."""
 
-import csv
 import io
-import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from mirrorlab.files import replacing, write_text
+from mirrorlab.files import write_bytes, write_text
 from mirrorlab.report.parts import Table
+from mirrorlab.tabular.spreadsheet import write_csv
 
 # With no dates or random names in them, the same results give the same bytes.
 _METADATA = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # Publishers refuse Matplotlib's default Type 3 fonts.
 _STYLE = {"pdf.fonttype": 42, "svg.hashsalt": "mirrorlab"}
-_FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.e+\-%]*(?: to [\d.e+\-%]+)?$))")
 _LATEX = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -51,19 +48,8 @@ def rendered(figure: Figure, kind: str = "png") -> bytes:
 
 def save_figure(figure: Figure, path: Path) -> bytes:
     content = rendered(figure, path.suffix[1:])
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    write_bytes(path, content)
     return content
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in (header, *rows)
-    )
-    write_text(path, text.getvalue())
 
 
 def save_table(table: Table, folder: Path) -> None:

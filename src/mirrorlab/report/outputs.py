@@ -5,11 +5,11 @@ from pathlib import Path
 from mirrorlab.files import Record, write_json
 from mirrorlab.report import published_sections
 from mirrorlab.report.claims import claims_sections, study_section
-from mirrorlab.report.export import write_csv
 from mirrorlab.report.optimizers import optimizers_section
 from mirrorlab.report.page import write_page
 from mirrorlab.report.results import Results
 from mirrorlab.report.summary import headline, summarize
+from mirrorlab.tabular.spreadsheet import write_csv
 
 
 def write_outputs(results: Results, folder: Path) -> None:

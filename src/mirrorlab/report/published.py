@@ -7,10 +7,11 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import Record, read_json, write_json, write_text
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.report import tables
-from mirrorlab.report.export import save_figure, write_csv
+from mirrorlab.report.export import save_figure
 from mirrorlab.report.network_figures import weights_plate
 from mirrorlab.report.results import Results
 from mirrorlab.report.summary import summarize
+from mirrorlab.tabular.spreadsheet import write_csv
 
 COLUMNS = ["study", "potential", "seed", "epochs", "train_accuracy", "test_accuracy", "seconds", "device", "commit"]
 _SECTION = re.compile(r"(?<=<!-- published -->\n).*?(?=<!-- /published -->)", re.DOTALL)

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -107,8 +107,7 @@ class Store:
                 with suppress(FileNotFoundError):  # by now it may be gone, or another run's
                     if Path(file).stat().st_mtime_ns == changed:
                         self._attach(known, file, folder)
-            for key, value in entry.tags.items():
-                self.client.set_tag(known.run_id, key, value)
+            self.client.log_batch(known.run_id, tags=[RunTag(key, str(value)) for key, value in entry.tags.items()])
             self.client.update_run(known.run_id, name=entry.name)
             self.client.set_terminated(known.run_id, status)
         return known

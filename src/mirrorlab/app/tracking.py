@@ -34,8 +34,9 @@ class Tracker:
         self._backlog = checkpoints("mlflow") / hashlib.sha256((self._uri or "").encode()).hexdigest()[:16]
         self._store: Store | None = None
         self._turn = threading.Lock()
-        with suppress(Exception):  # the first delivery tries again, and says what is wrong
-            self._store = Store(self._home, self._uri)
+        if not self._uri:  # now, because making a store takes seconds of CPU, which would count as training time
+            with suppress(Exception):  # the first delivery tries again, and says what is wrong
+                self._store = Store(self._home, None)
 
     @contextmanager
     def run(self, name: str, config: Record, tags: Mapping[str, str], token: str | None = None) -> Iterator["Run"]:
@@ -60,8 +61,7 @@ class Tracker:
                 known = self._store.deliver(entry, known)
             except Exception as error:  # each back end has errors of its own
                 if not self.away:
-                    reason = (str(error).splitlines() or [type(error).__name__])[0][:200]
-                    warn(f"MLflow can't take this run now. Work goes on, and MLflow gets it when it can. ({reason})")
+                    warn(f"MLflow can't take this run now ({_root_cause(error)}). It gets the run when it can")
                 self.away = True
                 return None
             if self.away:
@@ -90,6 +90,12 @@ class Tracker:
             write_text(self._backlog / f"{entry.token}.json", json.dumps({"format": FORMAT, **asdict(entry)}))
         except OSError as error:
             warn(f"MLflow's copy of {entry.name} stays incomplete: {error.strerror}")
+
+
+def _root_cause(error: BaseException) -> str:
+    while beneath := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = beneath
+    return (str(error).splitlines() or [type(error).__name__])[0][:200]
 
 
 class Run:

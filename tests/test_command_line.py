@@ -1,8 +1,9 @@
 import json
+import signal
 from pathlib import Path
 
 import pytest
-from commands import enter, mirrorlab, results, tracked
+from commands import SMALL, enter, mirrorlab, results, tracked
 from conftest import TINY
 
 from mirrorlab.app import runner
@@ -106,10 +107,31 @@ def test_bad_input_gets_one_line(override, message):
     assert not results()
 
 
+@pytest.fixture
+def small(monkeypatch):
+    """Overrides for a pipeline of seconds, without the other studies."""
+    monkeypatch.setattr("mirrorlab.app.config.with_study_files", lambda chosen: {})
+    return ["potentials=[l1,linf]", "optimizers=[]", "repeats=1", "synthetic.samples=[10]", "linear.iterations=50"]
+
+
 @pytest.mark.slow
-def test_reproduce_reports_diverged_runs_and_keeps_earlier_results(capsys):
+def test_an_interrupted_reproduce_of_a_users_model_trains_nothing_twice(small, monkeypatch):
+    words = ["reproduce", *SMALL, *small, "train.target_accuracy=1"]
+    with monkeypatch.context() as patch:
+        patch.setattr("mirrorlab.app.stages.distances.run", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(SystemExit, match="130"):
+            mirrorlab(*words)
+    monkeypatch.setattr("mirrorlab.deep.training.Training.advance", None)
+    mirrorlab(*words)
+    [page] = Path("runs").glob("*/results/report.html")
+    assert "small_nets.Small" in page.read_text(encoding="utf-8")
+    assert [run.info.status for run in tracked()[1]] == ["FINISHED"] * 3  # two networks and the report
+    assert not list(Path(".checkpoints").rglob("*.pt"))
+
+
+@pytest.mark.slow
+def test_reproduce_reports_diverged_runs_and_keeps_earlier_results(small, capsys):
     Path("results").mkdir()
-    small = ["potentials=[l1,linf]", "repeats=1", "synthetic.samples=[10]", "linear.iterations=50"]
     mirrorlab("reproduce", *TINY, *small, "train.lr=1e30", "linear.rate_factor=1e6")
     assert not list(Path("results").iterdir())
     [summary] = [json.loads(file.read_text()) for file in Path("runs").glob("*/results/summary.json")]

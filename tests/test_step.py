@@ -57,6 +57,7 @@ def test_compiled_matches_eager_with_no_graph_break(digits):
 def test_a_step_reads_nothing_back(digits, monkeypatch):
     """Meta tensors have no values, so any read by the host raises."""
     monkeypatch.setattr("mirrorlab.optim._check", lambda group: None)  # reads the rate once, before training
+    monkeypatch.setattr("mirrorlab.update.state._first_dual", lambda p, *_, **__: p.double())  # checks the start, once
     training = Training(PNorm(10), RECIPE, digits, 0, Hardware(device="meta"))
     for _ in range(len(training.batches) + 1):
         training.advance()

@@ -70,7 +70,10 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def numerics(entries: int = 0) -> Iterator[None]:
-    """For a solver's loop on a matrix of this size. Overflow is an outcome there, which the status reports."""
+    """For a solver's loop on a matrix of this size. Overflow is an outcome there, which the status reports.
+
+    A loop that alternates between NumPy, SciPy and PyTorch gives no size, as their thread pools compete at any size.
+    """
     with np.errstate(all="ignore"), _thread_pools().limit(limits=1 if entries < _THREADED_ENTRIES else None):
         yield
 

@@ -64,7 +64,7 @@ def classify(
     rows, labels = as_labelled(X, y, intercept)
     check_steps(lr, decay, max_iter)
     require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
-    with numerics(rows.size):
+    with numerics():
         run = _Run(rows, SoftMargin(labels, loss, intercept), Maps(psi, rows.shape[1]), tol)
         stride = _WATCHED_STRIDE if record or callback else _STRIDE
         with_b = callback and (lambda iteration, w: callback(iteration, w, run.point.reading.intercept))

@@ -62,7 +62,7 @@ def descend(
     require(len(widths) == 1, "the problems' numbers of weights", widths, "one number")
 
     lanes, stop = _lanes(runs), threading.Event()
-    with numerics(max(run.problem.X.size for run in runs) if len(lanes) == 1 else 0):
+    with numerics():
         if len(lanes) == 1:
             _advance(lanes[0], iterations, stop)
         else:

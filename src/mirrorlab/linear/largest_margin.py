@@ -31,7 +31,7 @@ def max_margin(X: Array, y: Array, psi: Potential, *, intercept: bool = False, a
     """
     require(0 < at < math.inf, "at", at, "finite and above 0")
     rows, labels = as_labelled(X, y, intercept)
-    with numerics(rows.size):
+    with numerics():
         support = _Support(rows, labels, psi, intercept, at)
         if support.pivot_in_blocks() or ((start := support.any_separator()) is not None and support.walk_from(start)):
             status, reason = CONVERGED, f"{support.active.sum()} samples hold the margin"

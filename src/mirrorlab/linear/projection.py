@@ -39,7 +39,7 @@ def project(
     """
     require(max_iter >= 1, "max_iter", max_iter, "at least 1")
     data = as_data(X, y)
-    with numerics(data[0].size):
+    with numerics():
         system = System(*data, psi, w0, tol)
         found = _best_of_methods(system, max_iter, X)
         if found.status == STOPPED_SHORT and system.aim_inside_domain():

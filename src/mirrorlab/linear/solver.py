@@ -74,7 +74,7 @@ def solve(
     watched = bool(record) or callback is not None
     gradual = watched or ell is not SQUARED if gradual is None else gradual
 
-    with numerics(data[0].size):
+    with numerics():
         system = System(*data, psi, w0, tol, ell, regularization)
 
         def run() -> Solution:

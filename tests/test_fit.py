@@ -94,7 +94,7 @@ def test_classes_are_fitted_and_predicted_by_name(names, capsys):
 
 
 def test_odd_paths_and_names_work_and_stay_text(spectra):
-    names = ["=1+1", "+a", "-5", "@b", "<script>x</script>", "$x^$"]
+    names = ["=1+1", "+a", "-5+1", "@b", "<script>x</script>", "$x^$"]
     target, table, out = "Öl, (a=b) <i> ${x}", "Données (2), a=b.TSV", "~out, [1]=é"
     spectra.iloc[:, :7].set_axis([target, *names], axis=1).to_csv(table, sep="\t")
     fit([f"table={table}", f"target={target}", f"out={out}", "folds=2"])

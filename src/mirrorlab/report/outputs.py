@@ -20,7 +20,7 @@ def write_outputs(results: Results, folder: Path) -> None:
 
     sections = [
         *claims_sections(results.studies),
-        published_sections.linear_section(results),
+        *([published_sections.linear_section(results)] if results.linear else []),
         *(study_section(name, result) for name, result in results.studies.items()),
         *published_sections.network_sections(results, summary),
         *([optimizers_section(results, summary)] if results.rivals else []),

@@ -1,0 +1,119 @@
+"""The manual's examples. Python runs as written. A command runs too, unless it takes minutes or a cluster."""
+
+import itertools
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT, shell
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+
+from mirrorlab.app import cli
+from mirrorlab.app.config import compose
+from mirrorlab.app.stages.configure import resolve
+
+PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+# Other tests run these, or they are another program's.
+ELSEWHERE = re.compile(
+    r"dvc (repro|metrics show|plots show)$|mlflow (ui|server)|mirrorlab (report|study spread)|python -m src.publish|pip |source "
+)
+
+
+def blocks(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
+def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "page.py").write_text("\n".join(blocks(name, "python")), encoding="utf-8")
+    assert runpy.run_path("page.py", run_name="__main__")
+
+
+def cells(overrides):
+    """Each run of a sweep."""
+    choices = [
+        [f"{o.get_key_element()}={value}" for value in o.sweep_string_iterator()]
+        if o.is_sweep_override()
+        else [o.input_line]
+        for o in OverridesParser.create().parse_overrides(overrides)
+    ]
+    every = list(itertools.product(*choices))
+    return every[:: max(len(every) - 1, 1)]  # the first and the last
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "sh")])
+def test_the_commands_of_a_page_run_or_have_valid_settings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spectra = (
+        pd.DataFrame(np.random.default_rng(0).normal(size=(20, 30))).add_prefix("nm").rename(columns={"nm0": "octane"})
+    )
+    for file in ("spectra.csv", "new.csv"):
+        spectra.to_csv(file)
+    for line in "\n".join(blocks(name, "sh")).replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        text = " ".join(words)
+        settings = [word for word in words[1:] if "=" in word]
+        if not words or ELSEWHERE.match(text):
+            continue
+        if words[0] == "make":
+            shell("make", "--dry-run", *words[1:], cwd=ROOT)
+        elif re.search(r"src\.train|mirrorlab train", text):
+            assert all(compose(cell) for cell in cells(settings))
+        elif text.startswith("mirrorlab reproduce"):
+            assert resolve(settings, "")
+        elif text.startswith("dvc exp run"):
+            for file, _, key in (setting.partition("=")[0].rpartition(":") for setting in settings):
+                assert OmegaConf.select(OmegaConf.load(ROOT / (file or "params.yaml")), key, default=...) is not ..., (
+                    line
+                )
+        else:
+            assert words[0] == "mirrorlab", f"no check knows how to try: {line}"
+            monkeypatch.setattr(sys, "argv", words)
+            cli.main()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES.values():
+        for target, anchor in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
+                anchor
+            )
+
+
+@pytest.mark.slow
+def test_a_researcher_adds_the_potential_and_the_study_that_the_manual_shows(tmp_path):
+    for folder in ("src", "conf"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "params.yaml", tmp_path)
+    files = ["my_potentials.py", "src/mirrorlab/studies/spread.py", "src/mirrorlab/report/sections/spread.py"]
+    files += ["conf/potential/cosh.yaml", "conf/studies/spread.yaml"]
+    for file, text in zip(files, blocks("extending.md", "python") + blocks("extending.md", "yaml"), strict=True):
+        (tmp_path / file).write_text(text, encoding="utf-8")
+    command = "import sys; sys.path.insert(0, 'src'); from mirrorlab.app.cli import main; main()"
+    output = shell(sys.executable, "-c", command, *shlex.split(blocks("extending.md", "sh")[0])[1:], cwd=tmp_path)
+    assert "1 of 1 claims hold" in output
+    [folder] = (tmp_path / "runs").iterdir()
+    assert pd.read_csv(folder / "tables/spread.csv")["Potential"].tolist() == ["l1", "cosh"]
+    assert r"\toprule" in (folder / "tables/spread.tex").read_text()
+    assert (folder / "figures/spread.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.slow
+def test_the_sparse_example_is_sparse_and_accurate(capsys):
+    runpy.run_path(str(ROOT / "examples/sparse_network.py"))
+    dense, sparse = re.findall(r"\(([\d.]+)%\), test ([\d.]+)%", capsys.readouterr().out)
+    assert float(dense[0]) == 0
+    assert float(sparse[0]) > 80
+    assert float(sparse[1]) > 95

@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import closing, contextmanager, suppress
@@ -132,13 +133,17 @@ def test_a_server_that_goes_away_stalls_nothing_and_gets_the_whole_curve(tmp_pat
         patch.setitem(tracking.PATIENCE, "server", 0.5)
         mirrorlab("train", *SMALL)
         assert time.monotonic() - began[0] < int(os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"])
+    for courier in threading.enumerate():  # a real process would have ended, and taken its thread along
+        if "_keep_delivering" in courier.name:
+            courier.join()
     [result] = results()
     assert "MLflow gets the rest" in capsys.readouterr().err
 
-    with Tracker("trial").run("job 8", {"number": 8}, {}) as run:  # it starts while the server is down
+    with (tracker := Tracker("trial")).run("job 8", {"number": 8}, {}) as run:  # it starts while the server is down
         run.log_curve([{"epoch": 1, "loss": 8}], "epoch")
+        wait_for(lambda: tracker.away)
         with server(folder, port):
-            wait_for(lambda: any(run.data.metrics for run in tracked("trial", uri)[1]))
+            wait_for(lambda: not tracker.away)
             run.close("FINISHED")
             assert_one_clean_run(result["curve"], uri)
             assert numbers(uri) == [8]

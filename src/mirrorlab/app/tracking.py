@@ -41,6 +41,9 @@ class Tracker:
     @contextmanager
     def run(self, name: str, config: Record, tags: Mapping[str, str], token: str | None = None) -> Iterator["Run"]:
         """A new run, or the one that has this `token`. It never stays RUNNING after an error."""
+        if token:  # an earlier attempt has nothing to add, and would mark the run as ended
+            with suppress(OSError):
+                (self._backlog / f"{token}.json").unlink()
         version = code_version()
         source = {"code_version": version, "mlflow.source.git.commit": version, "mlflow.source.name": "mirrorlab"}
         run = Run(self, Entry(token or uuid.uuid4().hex, self.experiment, name, config, {**tags, **source}))
@@ -56,9 +59,9 @@ class Tracker:
         with self._turn:
             try:
                 self._store = self._store or Store(self._home, self._uri)
-                if known is None:
-                    self._clear_backlog(self._store, entry)
-                known = self._store.deliver(entry, known)
+                reconnected, known = known is None, self._store.deliver(entry, known)
+                if reconnected:
+                    self._clear_backlog(self._store)
             except Exception as error:  # each back end has errors of its own
                 if not self.away:
                     warn(f"MLflow can't take this run now ({_root_cause(error)}). It gets the run when it can")
@@ -69,12 +72,11 @@ class Tracker:
             self.away = False
             return known
 
-    def _clear_backlog(self, store: Store, current: Entry) -> None:
+    def _clear_backlog(self, store: Store) -> None:
         for file in self._backlog.glob("[!.]*.json"):
             # One that fails stays for the next time, and holds up no other.
             with suppress(Exception), FileLock(self._backlog / "lock", timeout=0):
-                if file.stem != current.token:  # an earlier attempt of this run has nothing to add
-                    store.deliver(Entry(**read_json(file)))
+                store.deliver(Entry(**read_json(file)))
                 file.unlink()
 
     def patience(self, status: str) -> float:

@@ -21,7 +21,8 @@ from mirrorlab.app.stages.configure import resolve
 PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # Other tests run these, or they are another program's.
 ELSEWHERE = re.compile(
-    r"dvc (repro|metrics show|plots show)$|mlflow (ui|server)|mirrorlab (report|study spread)|python -m src.publish|pip |source "
+    r"dvc (repro|metrics show|plots show)$|mlflow (ui|server)|mirrorlab (report|study spread)"
+    r"|python -m src.publish|pip |source "
 )
 
 

@@ -177,6 +177,6 @@ def test_identical_runs_keep_separate_checkpoints(tmp_path):
 def test_a_gpu_without_bfloat16_or_triton_is_served(monkeypatch, capability, precision):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setattr("mirrorlab.update._has_triton", lambda: False)
+    monkeypatch.setattr("mirrorlab.update.kernels._has_triton", lambda: False)
     assert Hardware.choose("cuda") == Hardware("cuda:0", precision, compile=False, capture=True)
     assert not Hardware.choose("cuda", compile=False).capture

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from mirrorlab.app.potential_config import build
 from mirrorlab.app.study_config import study_job, with_study_files
-from mirrorlab.report.parts import Plate, Table
+from mirrorlab.report.parts import Plate, Slider, Table
 
 
 def job_of(name, **changes):
@@ -18,8 +18,8 @@ def settings_of(name, **changes):
     return import_module(f"mirrorlab.studies.{name}").Settings(**job_of(name, **changes)["settings"])
 
 
-def stored_result(name, potentials, repeats=1, **changes):
-    job = job_of(name, potentials=potentials, repeats=repeats, **changes)
+def stored_result(name, potentials=(), repeats=1, **changes):
+    job = job_of(name, potentials=list(potentials), repeats=repeats, **changes)
     study, built = import_module(f"mirrorlab.studies.{name}"), {k: build(v) for k, v in job["potentials"].items()}
     findings = study.run(study.Settings(**job["settings"]), built, job["seeds"])
     return json.loads(json.dumps({"config": job, **asdict(findings)}, allow_nan=False))
@@ -30,9 +30,15 @@ def drawn_section(name, result):
     for part in section.parts:
         if isinstance(part, Plate):
             part.figure.savefig(io.BytesIO(), format="png", dpi=30)
+        elif isinstance(part, Slider):
+            part.frames[-1][1].savefig(io.BytesIO(), format="png", dpi=30)
         elif isinstance(part, Table):
             assert all(len(row) == len(part.header) for row in part.rows)
     return section
+
+
+def failed(result):
+    return [claim["claim"] for claim in result["claims"] if not claim["holds"]]
 
 
 def verdicts(result):

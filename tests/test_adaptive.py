@@ -3,11 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from implicit import drawn, failed, settings_of
+from shipped_studies import drawn_section, failed, settings_of, stored_result
 
 from mirrorlab.errors import InputError
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.report.sections.adaptive import section
 from mirrorlab.studies import adaptive as study
 
 RATES = {"sgd_rates": [2.0], "adagrad_rates": [0.3], "adam_rates": [0.03]}
@@ -15,33 +14,32 @@ SMALL = {"weights": 40, "samples": 8, "batch_size": 8, "steps": 600, "target_los
 SCALES = torch.from_numpy(np.geomspace(1, 30, 40) / np.linalg.norm(np.geomspace(1, 30, 40)))
 
 
-def run(seeds=(0, 1), **changes):
-    settings = settings_of(study, **SMALL | changes)
-    return settings, study.run(settings, {}, seeds)
+def run(**changes):
+    return stored_result("adaptive", **SMALL | changes)
 
 
-def trials(findings, optimizer, truth=0):
+def trials(result, optimizer, truth=0):
     wanted = (optimizer, study.TRUTHS[truth])
-    return next(cell["trials"] for cell in findings.data["cells"] if (cell["optimizer"], cell["truth"]) == wanted)
+    return next(cell["trials"] for cell in result["data"]["cells"] if (cell["optimizer"], cell["truth"]) == wanted)
 
 
 @pytest.fixture(scope="module")
 def small():
-    return run()
+    return settings_of("adaptive", **SMALL), run(repeats=2)
 
 
 def test_the_claims_hold_and_the_section_quotes_the_result(small):
-    settings, findings = small
-    assert not failed(findings)
-    assert [run.status for run in findings.runs] == [FITTED] * 10
-    finding = drawn(section, settings, findings).finding
-    assert f"{findings.runs[0].metrics['test_error']:.2f} for SGD" in finding
+    _, result = small
+    assert not failed(result)
+    assert [run["status"] for run in result["runs"]] == [FITTED] * 10
+    finding = drawn_section("adaptive", result).finding
+    assert f"{result['runs'][0]['metrics']['test_error']:.2f} for SGD" in finding
     assert "within 1% of that for Newton and L-BFGS" in finding
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adagrad", "Adam"])
 def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
-    settings, findings = small
+    settings, result = small
     problem = study.draw(settings, SCALES, 1)
     A, b, planted, w = problem.A, problem.b[1], problem.planted[1], torch.zeros(40).double().requires_grad_()
     optimizer, steps = getattr(torch.optim, name)([w], lr=RATES[f"{name.lower()}_rates"][0]), 0
@@ -52,7 +50,7 @@ def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
         steps += 1
     A, b, planted, w = (tensor.detach().numpy() for tensor in (A, b, planted, w))
     rows = np.random.default_rng(0).standard_normal((50_000, 40)) * SCALES.numpy()
-    trial = trials(findings, name, truth=1)[1]
+    trial = trials(result, name, truth=1)[1]
     assert trial["steps"] == steps
     assert trial["norm"] == pytest.approx(np.linalg.norm(w) / np.linalg.norm(np.linalg.lstsq(A, b)[0]), rel=1e-3)
     off = w - A.T @ np.linalg.lstsq(A.T, w)[0]
@@ -90,15 +88,15 @@ def test_the_rate_is_chosen_on_validation_rows_and_not_by_the_test_error(sign):
     ("changes", "index", "status"), [({"sgd_rates": [1e4]}, 0, DIVERGED), ({"adam_rates": [1e-6]}, 4, STOPPED_SHORT)]
 )
 def test_a_method_that_misses_the_target_is_named_and_not_compared(changes, index, status):
-    settings, findings = run([0], **changes)
-    assert (findings.runs[index].status, findings.runs[index].metrics) == (status, {})
-    assert any("same training loss" in claim for claim in failed(findings))
-    assert status in drawn(section, settings, findings).finding
+    result = run(**changes)
+    assert (result["runs"][index]["status"], result["runs"][index]["metrics"]) == (status, {})
+    assert any("same training loss" in claim for claim in failed(result))
+    assert status in drawn_section("adaptive", result).finding
 
 
 def test_keeping_the_whole_last_step_fails_the_equal_loss_claim(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "lerp", lambda self, *_: self)
-    [claim] = failed(run([0])[1])
+    [claim] = failed(run())
     assert "same training loss" in claim
 
 
@@ -110,12 +108,12 @@ def test_rescaling_the_gradient_fails_each_row_space_claim(monkeypatch):
     monkeypatch.setattr(torch.optim, "SGD", torch.optim.Adagrad)
     monkeypatch.setattr(study, "_newton", adagrad)
     monkeypatch.setattr(study, "_lbfgs", adagrad)
-    claims = run([0], sgd_rates=[0.3])[1].claims
-    assert claims[0].holds
-    assert [(claim.holds, claim.measured > 0.1) for claim in claims[1:]] == [(False, True)] * 3
+    claims = run(sgd_rates=[0.3])["claims"]
+    assert claims[0]["holds"]
+    assert [(claim["holds"], claim["measured"] > 0.1) for claim in claims[1:]] == [(False, True)] * 3
 
 
 @pytest.mark.parametrize("change", [{"samples": 200}, {"target_loss": 0}, {"adam_rates": []}, {"batch_size": 999}])
 def test_bad_settings_are_refused(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        settings_of(study, **change)
+        settings_of("adaptive", **change)

@@ -3,13 +3,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from implicit import drawn, failed, settings_of
+from shipped_studies import drawn_section, failed, settings_of, stored_result
 
 from mirrorlab.errors import InputError
 from mirrorlab.linear import svm
 from mirrorlab.outcome import FINISHED, STOPPED_SHORT
-from mirrorlab.report.sections.early_termination import section
-from mirrorlab.report.spread import verdict
 from mirrorlab.studies import early_termination as study
 
 SMALL = {"samples": 40, "test_samples": 300, "penalty": 1e-3, "iterations": 100_000, "penalties": [0.1, 0.003]}
@@ -37,7 +35,7 @@ def assert_matches_the_loop(X, y, penalty, recorded):
 
 @pytest.fixture(scope="module")
 def train():
-    return study.draw(settings_of(study), 0)[0]
+    return study.draw(settings_of("early_termination"), 0)[0]
 
 
 def test_leaps_give_the_plain_loops_iterates_through_a_million_iterations(train):
@@ -88,7 +86,7 @@ def test_bad_input_is_refused(arguments, cause):
 @pytest.mark.parametrize("change", [{"iterations": 0}, {"penalties": []}, {"patience": 1}, {"noise": np.nan}])
 def test_bad_settings_are_refused(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        settings_of(study, **change)
+        settings_of("early_termination", **change)
 
 
 def test_the_rule_keeps_the_best_iterate_and_reads_nothing_after_it_halts():
@@ -102,7 +100,7 @@ def test_no_choice_depends_on_the_test_data(monkeypatch):
         train, validation, test = draw(*arguments)
         return train, validation, test._replace(y=-test.y)
 
-    settings = settings_of(study, **SMALL)
+    settings = settings_of("early_termination", **SMALL)
     honest = study.run(settings, {}, [0, 1]).data["trials"]
     monkeypatch.setattr(study, "draw", flipped)
     for one, other in zip(honest, study.run(settings, {}, [0, 1]).data["trials"], strict=True):
@@ -110,44 +108,36 @@ def test_no_choice_depends_on_the_test_data(monkeypatch):
             assert other[way] == one[way] | {"test_error": pytest.approx(1 - one[way]["test_error"])}
 
 
-@pytest.mark.parametrize("seeds", [[3], [0, 1, 2]])
-def test_the_claims_hold_and_the_section_quotes_the_result(seeds):
-    settings = settings_of(study, **SMALL)
-    findings = study.run(settings, {}, seeds)
-    assert not failed(findings)
-    assert {run.status for run in findings.runs} == {FINISHED}
-    assert findings.runs[0].curve[-1]["step"] == settings.iterations
-    made = drawn(section, settings, findings)
-    assert all(f"{run.metrics['test_error']:.1%}" in made.finding for run in findings.runs)
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_the_claims_hold_and_the_section_quotes_the_result(repeats):
+    result = stored_result("early_termination", repeats=repeats, **SMALL)
+    assert not failed(result)
+    assert {run["status"] for run in result["runs"]} == {FINISHED}
+    assert result["runs"][0]["curve"][-1]["step"] == result["config"]["settings"]["iterations"]
+    made = drawn_section("early_termination", result)
+    assert all(f"{run['metrics']['test_error']:.1%}" in made.finding for run in result["runs"])
     assert 20 <= len(made.parts[-1].frames) <= 25
 
 
 def test_a_short_run_fails_the_objective_claim():
-    [claim] = failed(study.run(settings_of(study, **SMALL | {"iterations": 100}), {}, [0]))
+    [claim] = failed(stored_result("early_termination", **SMALL | {"iterations": 100}))
     assert "agrees with liblinear" in claim
 
 
 def test_too_long_a_step_fails_the_ascent_claim(monkeypatch):
     monkeypatch.setattr(svm._Dual, "step", lambda self, a: (a + 3 * self.pull(a)).clip(0, self.cap))
-    findings = study.run(settings_of(study, **SMALL | {"iterations": 30}), {}, [0])
-    assert any("never lowers" in claim for claim in failed(findings))
+    result = stored_result("early_termination", **SMALL | {"iterations": 30})
+    assert any("never lowers" in claim for claim in failed(result))
 
 
 def test_ignoring_the_upper_bound_fails_the_duality_claim(monkeypatch):
     monkeypatch.setattr(svm, "_Dual", lambda signed, cap, dual=svm._Dual: dual(signed, 10 * cap))
-    assert any("No dual value" in claim for claim in failed(study.run(settings_of(study, **SMALL), {}, [0])))
+    assert any("No dual value" in claim for claim in failed(stored_result("early_termination", **SMALL)))
 
 
 def test_an_unsolved_reference_is_not_trusted(monkeypatch):
     monkeypatch.setattr(study, "_REFERENCE_UPDATES", 80)
-    settings = settings_of(study, **SMALL)
-    findings = study.run(settings, {}, [0])
-    assert len(failed(findings)) == 2
-    assert findings.runs[-1].status == STOPPED_SHORT
-    assert "stopped short" in drawn(section, settings, findings).finding
-
-
-def test_a_difference_is_called_only_when_its_interval_excludes_zero():
-    assert verdict([1.0, 1.1, 0.9]) == "higher than"
-    assert verdict([-1.0, -1.1, -0.9]) == "lower than"
-    assert verdict([1.0, -0.1, 0.9]) == verdict([5.0]) == "not distinguishable from"
+    result = stored_result("early_termination", **SMALL)
+    assert len(failed(result)) == 2
+    assert result["runs"][-1]["status"] == STOPPED_SHORT
+    assert "stopped short" in drawn_section("early_termination", result).finding

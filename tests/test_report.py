@@ -7,6 +7,7 @@ from mirrorlab.files import read_json, replacing, write_json
 from mirrorlab.report.generalization import compare, detectable_difference
 from mirrorlab.report.nearest import tabulate
 from mirrorlab.report.results import Results
+from mirrorlab.report.spread import mean_text, paired_verdict
 
 
 def made_up(accuracies, distances=()):
@@ -58,6 +59,18 @@ def test_verdicts(rival, verdict):
 def test_the_detectable_difference_is_found_four_times_in_five(pairs):
     gaps = np.random.default_rng(0).normal(detectable_difference(0.2, pairs, 0.05 / 3), 0.2, (20_000, pairs))
     assert np.mean(stats.ttest_1samp(gaps, 0, axis=1).pvalue < 0.05 / 3) == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_difference_is_called_only_when_its_interval_excludes_zero():
+    assert paired_verdict([2.0, 3.1, 3.9], [1, 2, 3]) == "higher than"
+    assert paired_verdict([1, 2, 3], [2.0, 3.1, 3.9]) == "lower than"
+    assert paired_verdict([2.0, 1.9, 3.9], [1, 2, 3]) == paired_verdict([5], [0]) == "not distinguishable from"
+
+
+def test_a_mean_is_printed_with_its_interval_if_it_has_one():
+    low, high = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()
+    assert mean_text([1, 2, 4], ".2f") == f"2.33 ({low:.2f} to {high:.2f})"
+    assert (mean_text([1.5]), mean_text([1, np.nan])) == ("1.5", "–")
 
 
 def test_the_nearest_interpolator_verdict_names_where_it_fails():

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from implicit import drawn, failed, settings_of
+from shipped_studies import drawn_section, failed, settings_of, stored_result
 from sklearn.linear_model import Ridge
 
 from mirrorlab import Quadratic
@@ -14,7 +14,6 @@ from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
 from mirrorlab.linear.scaled_gradient import ScaledSystem, scaled_gradient
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.report.sections.scaled_gradient import section
 from mirrorlab.studies import scaled_gradient as study
 
 SMALL = {"weights": 16, "samples": 5, "conditions": [1, 1e6], "margin": 0.05}
@@ -144,32 +143,36 @@ def test_bad_input_is_refused_with_the_reason(change, cause):
         scaled_gradient(**{"A": [[1, 1]], "b": [1], "H": [1, 1]} | change)
 
 
+def test_a_uselessly_small_step_is_named_as_the_cause():
+    found = scaled_gradient([[1.0, 1.0]], [5.0], [1.0, 4.0], step=1e-300)
+    assert not found.converged
+    assert "too far below 1/β" in found.reason
+
+
 def test_ridge_is_scikit_learns():
     A, b, *_ = system(0)
     np.testing.assert_allclose(study.ridge(A, b, 0.3), Ridge(0.3, fit_intercept=False).fit(A, b).coef_)
 
 
-@pytest.mark.parametrize(("seeds", "changes"), [([0, 1, 2], {}), ([7], {"conditions": [5]})])
-def test_the_claims_hold_and_the_section_quotes_the_result(seeds, changes):
-    settings = settings_of(study, **SMALL | changes)
-    findings = study.run(settings, {}, seeds)
-    assert not failed(findings)
-    assert [run.status for run in findings.runs[:4]] == [FITTED, FITTED, FITTED, DIVERGED]
-    assert f"{findings.claims[0].measured:.1e}" in drawn(section, settings, findings).finding
+@pytest.mark.parametrize(("repeats", "changes"), [(3, {}), (1, {"conditions": [5]})])
+def test_the_claims_hold_and_the_section_quotes_the_result(repeats, changes):
+    result = stored_result("scaled_gradient", repeats=repeats, **SMALL | changes)
+    assert not failed(result)
+    assert [run["status"] for run in result["runs"][:4]] == [FITTED, FITTED, FITTED, DIVERGED]
+    assert f"{result['claims'][0]['measured']:.1e}" in drawn_section("scaled_gradient", result).finding
 
 
 def test_the_test_error_of_the_least_norm_fit_is_the_share_of_unseen_directions():
-    settings = settings_of(study)
+    settings = settings_of("scaled_gradient")
     errors = study._skew([study.draw(settings, seed) for seed in range(40)], [1]).data["skew"]["test_errors"]
     assert np.mean(errors["unrelated"]) == pytest.approx(1 - settings.samples / settings.weights, abs=0.03)
 
 
 def test_runs_that_stop_short_are_named_in_the_finding(monkeypatch):
     monkeypatch.setattr(study, "scaled_gradient", partial(scaled_gradient, max_iter=10))
-    settings = settings_of(study, **SMALL)
-    findings = study.run(settings, {}, [0])
-    assert not findings.claims[0].holds
-    assert "stopped short: closed form" in drawn(section, settings, findings).finding
+    result = stored_result("scaled_gradient", **SMALL)
+    assert not result["claims"][0]["holds"]
+    assert "stopped short: closed form" in drawn_section("scaled_gradient", result).finding
 
 
 def with_beta_times(factor):
@@ -194,10 +197,10 @@ FAULTS = {
 @pytest.mark.parametrize("claim", FAULTS)
 def test_a_planted_fault_fails_its_claim(monkeypatch, claim):
     monkeypatch.setattr(study, *FAULTS[claim])
-    assert any(claim in text for text in failed(study.run(settings_of(study, **SMALL), {}, [0])))
+    assert any(claim in text for text in failed(stored_result("scaled_gradient", **SMALL)))
 
 
 @pytest.mark.parametrize("change", [{"samples": 100}, {"conditions": [0.5]}, {"margin": 0}, {"noise": -1}])
 def test_bad_settings_are_refused(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        settings_of(study, **change)
+        settings_of("scaled_gradient", **change)

@@ -162,6 +162,8 @@ def scaled_gradient(
             reason = f"the step {step:.6g} is not below 2/β = {2 / system.beta:.6g}"
         elif count == max_iter:
             reason = f"max_iter = {max_iter} was reached"
+        elif count == most and step * system.beta < 1e-6:
+            reason = f"the step {step:.6g} is too far below 1/β = {1 / system.beta:.6g}"
         elif misfit > max(distance, tol / 4):
             reason = "no x fits, or the equations are too nearly dependent for float64"
         else:

@@ -1,8 +1,6 @@
 """Stored measurements as text."""
 
-from collections.abc import Iterable
-
-from mirrorlab.files import Record
+from collections.abc import Iterable, Sequence
 
 MISSING = "–"
 
@@ -11,10 +9,8 @@ def number(value: float | None, spec: str = ".1e") -> str:
     return MISSING if value is None else format(value, spec)
 
 
-def with_interval(estimate: Record, spec: str = ".2f") -> str:
-    """The mean ± half of its interval."""
-    mean, bounds = estimate["mean"], estimate["interval"]
-    return number(mean, spec) + (f" ± {bounds[1] - mean:{spec.lstrip('+')}}" if bounds else "")
+def span(bounds: Sequence[float] | None, spec: str = ".2f") -> str:
+    return MISSING if bounds is None else f"{bounds[0]:{spec}} to {bounds[1]:{spec}}"
 
 
 def listed(items: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from mirrorlab.files import Record
+from mirrorlab.report.cells import number
 from mirrorlab.report.parts import Section, Table
 
 
@@ -15,7 +16,7 @@ def study_section(name: str, result: Record) -> Section:
         return import_module(module).section(result)
     keys = list(dict.fromkeys(key for run in result["runs"] for key in run["metrics"]))
     rows = [
-        [run["name"], run["status"], *(f"{run['metrics'][key]:.4g}" if key in run["metrics"] else "–" for key in keys)]
+        [run["name"], run["status"], *(number(run["metrics"].get(key), ".4g") for key in keys)]
         for run in result["runs"]
     ]
     return Section(name, "", [Table(name, ["Run", "Outcome", *keys], rows)])

@@ -9,10 +9,12 @@ from mirrorlab.files import Record
 from mirrorlab.intervals import ALPHA, interval
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.results import Results
+from mirrorlab.report.spread import HIGHER, LOWER, UNCLEAR, verdict
 
 CLAIMED_BEST = "linf"
 FEWEST_SEEDS = 3
 _POWER = 0.8
+_FINDINGS = {HIGHER: "better", LOWER: "worse", UNCLEAR: "no clear difference"}
 
 
 def detectable_difference(deviation: float, pairs: int, alpha: float) -> float:
@@ -44,7 +46,7 @@ def _paired(results: Results, rival: str, alpha: float) -> Record:
     bounds = interval(gaps, alpha, results.one_image)
     assert bounds is not None
     detectable = detectable_difference(max(statistics.stdev(gaps), results.one_image), len(gaps), alpha)
-    finding = "better" if bounds[0] > 0 else "worse" if bounds[1] < 0 else "no clear difference"
+    finding = _FINDINGS[verdict(bounds)]
     return {**row, "interval": bounds, "detectable": detectable, "finding": finding}
 
 

@@ -5,10 +5,11 @@ import statistics
 from mirrorlab.files import Record
 from mirrorlab.intervals import ALPHA, interval
 from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.report.cells import number, span
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.results import Results
-from mirrorlab.report.tables import number, span
+from mirrorlab.report.spread import verdict
 
 SGD = "l2"
 _STYLES = (("0.1", "s"), ("0.55", "^"), ("0.3", "D"))
@@ -45,7 +46,7 @@ def optimizers_section(results: Results, summary: Record) -> Section:
             f"{entry['lr']:g}",
             f"{entry['fitted']} of {entry['runs']}",
             number(entry["epochs"], ".1f"),
-            number(entry["accuracy"]),
+            number(entry["accuracy"], ".2f"),
             number(entry["gap"], "+.2f"),
             span(entry["gap_interval"], "+.2f"),
         ]
@@ -55,7 +56,7 @@ def optimizers_section(results: Results, summary: Record) -> Section:
         "The same network, starts, batches and stopping rule, so training accuracy is matched. Means are over the runs "
         "that fit. The paired t intervals hold together with 95% confidence."
     )
-    finding = " ".join(_verdict(name, entries[name], held) for name in results.rivals)
+    finding = " ".join(_outcome(name, entries[name], held) for name in results.rivals)
     parts = (Table("optimizers", header, rows, note), _curves(results))
     return Section("Do adaptive optimizers give worse networks?", finding, parts)
 
@@ -64,13 +65,11 @@ def _title(name: str) -> str:
     return f"SGD ({SGD})" if name == SGD else name.capitalize()
 
 
-def _verdict(name: str, entry: Record, held: str) -> str:
+def _outcome(name: str, entry: Record, held: str) -> str:
     if entry["gap"] is None:
         return f"{_title(name)} is not compared, as that needs a seed at which it and {SGD} both fit."
-    bounds = entry["gap_interval"]
-    clear = bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
-    weight = "which is more than noise" if clear else "which these seeds can't tell from noise"
-    return f"{_title(name)} differs from SGD by {entry['gap']:+.2f} points of {held} accuracy, {weight}."
+    relation = verdict(entry["gap_interval"])
+    return f"{_title(name)}'s {held} accuracy is {relation} SGD's ({entry['gap']:+.2f} points)."
 
 
 def _curves(results: Results) -> Plate:

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mirrorlab.outcome import FITTED
+from mirrorlab.report.cells import MISSING, number, span
 from mirrorlab.report.drawing import colour, grid, shade
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.runs import Collection, Group, shown
-from mirrorlab.report.tables import number, span
 
 # The files that one report may export and the next may not.
 EXPORTS = [f"figures/{name}.{kind}" for name in ("accuracy", "loss") for kind in ("png", "pdf", "svg")]
@@ -45,7 +45,7 @@ def means_table(groups: Sequence[Group]) -> Table:
     header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "95% interval", "Train (%)", "Loss", "Epochs", "Seconds"]
     specs = {"clean_train_accuracy": ".2f", "final_loss": ".3g", "epochs": ".1f", "seconds": ".1f"}
     rows = [
-        [group.name, group.outcome, number(group.accuracy), span(group.bounds)]
+        [group.name, group.outcome, number(group.accuracy, ".2f"), span(group.bounds)]
         + [mean(group, metric, spec) for metric, spec in specs.items()]
         for group in groups
     ]
@@ -83,7 +83,7 @@ def _settings(found: Collection) -> Section:
     shared = [[key, shown(value)] for key, value in sorted(groups[0].settings.items()) if key not in keys]
     rows = [
         [group.name, " ".join(str(run.seed) for run in group.runs)]
-        + [shown(group.settings.get(key, "–")) for key in keys]
+        + [shown(group.settings.get(key, MISSING)) for key in keys]
         for group in groups
     ]
     tables = [Table("groups", ["Group", "Seeds", *keys], rows), Table("shared", ["Shared setting", "Value"], shared)]

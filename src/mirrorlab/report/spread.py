@@ -1,31 +1,41 @@
 """Means over seeds with their 95% intervals, as text and as bands."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from mirrorlab.estimates import estimate
+from mirrorlab.files import Record
 from mirrorlab.intervals import interval
+from mirrorlab.report.cells import number, span
+
+HIGHER, LOWER, UNCLEAR = "higher than", "lower than", "not distinguishable from"
 
 
-def mean_text(values: Sequence[float], form: str = ".3g") -> str:
-    """Such as "0.51 (0.47 to 0.55)"."""
-    ends = interval(values)
-    return f"{statistics.fmean(values):{form}}" + (f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "")
+def estimate_text(stored: Record, spec: str = ".3g") -> str:
+    """Such as "0.51 (0.47 to 0.55)". One seed has no interval."""
+    return number(stored["mean"], spec) + (f" ({span(stored['interval'], spec)})" if stored["interval"] else "")
+
+
+def mean_text(values: Sequence[float], spec: str = ".3g") -> str:
+    return estimate_text(estimate(values), spec)
 
 
 def differences(values: Sequence[float], baseline: Sequence[float]) -> list[float]:
     return [value - base for value, base in zip(values, baseline, strict=True)]
 
 
-def verdict(changes: Sequence[float]) -> str:
-    """How one thing stands to another, given their differences seed by seed."""
-    ends = interval(changes)
-    if ends is None or ends[0] <= 0 <= ends[1]:
-        return "not distinguishable from"
-    return "higher than" if ends[0] > 0 else "lower than"
+def verdict(bounds: Sequence[float] | None) -> str:
+    """How one thing stands to another, given the interval of their difference."""
+    if bounds is None or bounds[0] <= 0 <= bounds[1]:
+        return UNCLEAR
+    return HIGHER if bounds[0] > 0 else LOWER
+
+
+def paired_verdict(values: Sequence[float], baseline: Sequence[float]) -> str:
+    return verdict(interval(differences(values, baseline)))
 
 
 def band(panel: Axes, x: Sequence[float], curves: Any, color: Any, **style: Any) -> None:

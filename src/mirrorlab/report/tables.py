@@ -2,19 +2,10 @@
 
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.report.cells import number, span
 from mirrorlab.report.generalization import CLAIMED_BEST
 from mirrorlab.report.parts import Table
 from mirrorlab.report.results import Results
-
-_NONE = "–"
-
-
-def number(value: float | None, spec: str = ".2f") -> str:
-    return _NONE if value is None else format(value, spec)
-
-
-def span(bounds: list[float] | None, spec: str = ".2f") -> str:
-    return _NONE if bounds is None else f"{bounds[0]:{spec}} to {bounds[1]:{spec}}"
 
 
 def accuracy_table(results: Results, summary: Record) -> Table:
@@ -25,11 +16,11 @@ def accuracy_table(results: Results, summary: Record) -> Table:
     rows = []
     for name, entry in summary["networks"].items():
         mean = entry["mean"].get
-        accuracies = [number(mean(f"{key}_accuracy")) for key in ("running_train", "clean_train", held)]
+        accuracies = [number(mean(f"{key}_accuracy"), ".2f") for key in ("running_train", "clean_train", held)]
         bounds = entry["interval"] and [max(entry["interval"][0], 0), min(entry["interval"][1], 100)]
         row = [results.network_label(name), entry["outcome"], number(mean("epochs"), ".1f"), *accuracies]
         row += [span(bounds), number(mean("seconds"), ".1f")]
-        rows.append(row + [number(entry["published"])] * published)
+        rows.append(row + [number(entry["published"], ".2f")] * published)
     return Table("accuracy", header + ["Published (%)"] * published, rows)
 
 
@@ -41,7 +32,7 @@ def differences_table(summary: Record) -> Table:
             str(row["pairs"]),
             number(row["mean"], "+.2f"),
             span(row["interval"], "+.2f"),
-            number(row["detectable"]),
+            number(row["detectable"], ".2f"),
             row["finding"],
         ]
         for row in summary["generalization"]["differences"]

@@ -51,7 +51,7 @@ def _outcome(truth: str, cells: list[Record]) -> str:
             groups.setdefault(f"within {_SAME:.0%} of that", []).append(cell["optimizer"])
         else:
             named = f"{cell['optimizer']} ({statistics.fmean(_values(cell, 'test_error')):.2f})"
-            groups.setdefault(f"{verdict(_changes(cell, sgd))} that", []).append(named)
+            groups.setdefault(f"{verdict(interval(_changes(cell, sgd)))} that", []).append(named)
     clauses = "; ".join(f"{relation} for {' and '.join(names)}" for relation, names in groups.items())
     return f"With {truth}, the test error is {base:.2f} for SGD; {clauses}."
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from mirrorlab.files import Record
 from mirrorlab.report.drawing import grid
 from mirrorlab.report.parts import Plate, Section, Slider, Table
-from mirrorlab.report.spread import band, differences, mean_text, verdict
+from mirrorlab.report.spread import band, differences, mean_text, paired_verdict
 
 _ERRORS = {"training": "#999999", "validation": "#44aa99", "test": "#661100"}
 _CLASSES = ("#6699cc", "#cc6677")
@@ -23,8 +23,8 @@ def section(result: Record) -> Section:
     last, stopped, tuned = (_percents(trials, way) for way in ("last", "stopped", "tuned"))
     finding = (
         f"Stopped on validation data, the SVM's test error is {statistics.fmean(stopped):.1f}%. That is "
-        f"{verdict(differences(stopped, last))} the last iterate's {statistics.fmean(last):.1f}%, and "
-        f"{verdict(differences(stopped, tuned))} the {statistics.fmean(tuned):.1f}% of the best explicit λ."
+        f"{paired_verdict(stopped, last)} the last iterate's {statistics.fmean(last):.1f}%, and "
+        f"{paired_verdict(stopped, tuned)} the {statistics.fmean(tuned):.1f}% of the best explicit λ."
     )
     if not all(trial["penalties_solved"] for trial in trials):
         finding += " Some of the fits with an explicit λ stopped short."

@@ -5,11 +5,13 @@ from statistics import median_low
 import numpy as np
 
 from mirrorlab.files import Record
-from mirrorlab.report.cells import MISSING, listed, number, with_interval
+from mirrorlab.report.cells import MISSING, listed, number
 from mirrorlab.report.drawing import grid, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import HIGHER, LOWER, UNCLEAR, estimate_text, verdict
 
 _COLOURS = {"SMD": "#555555", "weight decay": "#6699cc", "RMD": "#661100"}
+_PLACES = {HIGHER: "ahead of", LOWER: "behind", UNCLEAR: UNCLEAR}  # RMD's, by how the other's error stands to it
 _SETTINGS = {"SMD stopped early": "epoch {}", "weight decay": "decay {:.3g}", "RMD": "λ = {:g}"}
 
 
@@ -22,7 +24,7 @@ def section(result: Record) -> Section:
         "A share of the training and validation labels is corrupted, and the test labels are clean. Regularizer "
         "mirror descent (RMD) minimizes D(w, w₀) + λ Σ Lᵢ(w) in place of fitting every label. For each of "
         f"{len(result['config']['seeds'])} seeds, the validation error alone chooses λ, the decay and the epoch to "
-        "stop at. Each ± is a 95% interval over seeds, and the last column pairs them.",
+        "stop at. Brackets are 95% intervals over seeds, and the last column pairs them.",
         _table("noisy_labels_linear", linear, ".3f", "Mean squared error of a linear model. The zero model has 1."),
         f"Those runs use signed residuals. Given only the losses, at λ = {unsigned['loss_weight']:g}, RMD ends up to "
         f"{number(unsigned['plain'], '.1%')} from ridge regression, and up to "
@@ -43,10 +45,9 @@ def _network_finding(networks: list[Record]) -> str:
     noisiest = max(networks, key=lambda comparison: comparison["share"])
     methods, verdicts = noisiest["methods"], dict[str, list[str]]()
     for name in (name for name in methods if name != "RMD"):
-        low, high = methods[name]["behind_rmd"]["interval"] or (0, 0)
-        verdict = "ahead of" if low > 0 else "behind" if high < 0 else "not told apart from"
-        verdicts.setdefault(verdict, []).append(f"{name} ({number(methods[name]['test']['mean'], '.1f')}%)")
-    standing = "; ".join(f"{verdict} {listed(names)}" for verdict, names in verdicts.items())
+        place = _PLACES[verdict(methods[name]["behind_rmd"]["interval"])]
+        verdicts.setdefault(place, []).append(f"{name} ({number(methods[name]['test']['mean'], '.1f')}%)")
+    standing = "; ".join(f"{place} {listed(names)}" for place, names in verdicts.items())
     error = number(methods["RMD"]["test"]["mean"], ".1f")
     return f" A network on digits ({_name(noisiest)}) has a test error of {error}% under RMD: {standing}."
 
@@ -58,8 +59,8 @@ def _table(name: str, comparisons: list[Record], spec: str, note: str) -> Table:
             method,
             _SETTINGS.get(method, MISSING).format(median_low(found["chosen"])),
             number(found["train"]["mean"], spec),
-            with_interval(found["test"], spec),
-            MISSING if method == "RMD" else with_interval(found["behind_rmd"], f"+{spec}"),
+            estimate_text(found["test"], spec),
+            MISSING if method == "RMD" else estimate_text(found["behind_rmd"], f"+{spec}"),
         ]
         for comparison in comparisons
         for method, found in comparison["methods"].items()

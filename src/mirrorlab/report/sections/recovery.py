@@ -5,17 +5,18 @@ import math
 import numpy as np
 
 from mirrorlab.files import Record
-from mirrorlab.report.cells import listed, with_interval
+from mirrorlab.report.cells import listed
 from mirrorlab.report.drawing import grid
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import estimate_text
 
 _STYLES = {"sparse": ("#661100", "o"), "dense": ("#555555", "s"), "±1": ("#6699cc", "^")}
 
 
 def section(result: Record) -> Section:
     settings, errors = result["config"]["settings"], result["data"]["errors"]
-    qs = settings["exponents"]
-    rows = [[f"{q:g}", *(with_interval(curve[i], ".3f") for curve in errors.values())] for i, q in enumerate(qs)]
+    qs, seeds = settings["exponents"], len(result["config"]["seeds"])
+    rows = [[f"{q:g}", *(estimate_text(curve[i], ".3f") for curve in errors.values())] for i, q in enumerate(qs)]
     return Section(
         "Recovering planted weights",
         f"The recovery error is least {listed(_best(kind, qs, curve) for kind, curve in errors.items())}.",
@@ -24,7 +25,12 @@ def section(result: Record) -> Section:
             f"noise. They are sparse ({settings['sparsity']:.0%} not zero), dense (Gaussian) or ±1. The error is the "
             "relative distance from them to the fit of least ℓq norm, which is mirror descent's limit from zero.",
             _curves(settings, errors),
-            Table("recovery", ["q", *errors], rows, f"Means over {len(result['config']['seeds'])} seeds, ± 95%."),
+            Table(
+                "recovery",
+                ["q", *errors],
+                rows,
+                f"Means and 95% intervals over {seeds} seeds.",
+            ),
         ],
     )
 

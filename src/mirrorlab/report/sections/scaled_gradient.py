@@ -8,7 +8,7 @@ from mirrorlab.files import Record
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.report.drawing import grid, shade
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.report.spread import band, differences, mean_text, verdict
+from mirrorlab.report.spread import band, mean_text, paired_verdict
 
 _PAIR = ("#661100", "#44aa99")
 _SKEWS = {"unrelated": "weights unrelated to H", "matched": "weights with covariance H⁻¹"}
@@ -23,7 +23,7 @@ def section(result: Record) -> Section:
         first, *_, last = np.transpose(skew["test_errors"]["unrelated"]).tolist()
         finding += (
             f" With the most skewed H, the test error on weights unrelated to it is {statistics.fmean(last):.2f}, "
-            f"{verdict(differences(last, first))} the {statistics.fmean(first):.2f} of the least skewed."
+            f"{paired_verdict(last, first)} the {statistics.fmean(first):.2f} of the least skewed."
         )
     if short := [run["name"] for run in result["runs"] if run["status"] == STOPPED_SHORT]:
         finding += f" These runs stopped short: {'; '.join(short)}."

@@ -90,7 +90,7 @@ def measure(model: str, name: str) -> list[str]:
     }
     first = {key: seconds(step, 2) for key, step in steps.items()}
     times = race(steps, rounds=7, calls=calls)
-    shown = {key: f"{1000 * time:.3g}" for key, time in times.items()}
+    shown = {key: f"{float(f'{1000 * time:.3g}'):g}" for key, time in times.items()}
     ours = [f"{shown[key]} ({times['textbook'] / times[key]:.1f}×)" for key in ("eager", "fused")]
     return [title, name, shown["textbook"], *ours, shown["sgd"], f"{2 * first['fused']:.1f}"]
 

@@ -25,6 +25,11 @@ model: resnet18
 data:
   name: null # a file in conf/data/
   root: null # where the images lie; null downloads them
+  size: null
+  crop: null
+  held_out: null
+  held_share: null
+  skip_unreadable: null
 
 train:
   lr: null

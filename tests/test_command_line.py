@@ -1,9 +1,11 @@
 import json
+import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from commands import SMALL, enter, mirrorlab, results, tracked
+from commands import NETS, SMALL, enter, mirrorlab, results, tracked
 from conftest import TINY
 
 from mirrorlab.app import runner
@@ -50,7 +52,7 @@ def test_a_sweep_goes_on_past_a_diverged_run(capsys):
     assert "test_accuracy" not in diverged["metrics"]
 
 
-def test_an_interrupted_sweep_skips_its_finished_cells(monkeypatch):
+def interrupt_at_seed_1(monkeypatch, *words):
     real = runner.train
 
     def interrupt_seed_1(trainings, after_stretch):
@@ -61,10 +63,32 @@ def test_an_interrupted_sweep_skips_its_finished_cells(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(runner, "train", interrupt_seed_1)
         with pytest.raises(SystemExit, match="130"):
-            mirrorlab("train", "-m", *TINY, "seed=0,1")
+            mirrorlab("train", "-m", *words, "seed=0,1")
+
+
+def test_an_interrupted_sweep_skips_its_finished_cells(monkeypatch, tmp_path):
+    enter(tmp_path / "before", monkeypatch)
+    interrupt_at_seed_1(monkeypatch, *TINY)
+    monkeypatch.chdir(Path.cwd().rename(tmp_path / "after"))
     for seeds in ([0, 1], [0, 0, 1, 1]):  # once it has ended, the same command is a new sweep
         mirrorlab("train", "-m", *TINY, "seed=0,1")
         assert [result["seed"] for result in results()] == seeds
+
+
+def test_a_repeated_sweep_trains_a_cell_whose_result_was_deleted(monkeypatch):
+    interrupt_at_seed_1(monkeypatch, *SMALL)
+    shutil.rmtree("runs")
+    mirrorlab("train", "-m", *SMALL, "seed=0,1")
+    assert [result["seed"] for result in results()] == [0, 1]
+
+
+def test_a_repeated_sweep_trains_every_cell_of_an_edited_model(monkeypatch):
+    interrupt_at_seed_1(monkeypatch, *SMALL)
+    Path("small_nets.py").write_text(NETS.replace("0.3", "0.25"))
+    del sys.modules["small_nets"]
+    mirrorlab("train", "-m", *SMALL, "seed=0,1")
+    old, first, second = (result["config"]["model_digest"] for result in results())
+    assert old != first == second
 
 
 @pytest.mark.parametrize(
@@ -123,8 +147,8 @@ def test_an_interrupted_reproduce_of_a_users_model_trains_nothing_twice(small, m
             mirrorlab(*words)
     monkeypatch.setattr("mirrorlab.deep.training.Training.advance", None)
     mirrorlab(*words)
-    [page] = Path("runs").glob("*/results/report.html")
-    assert "small_nets.Small" in page.read_text(encoding="utf-8")
+    assert "small_nets.Small" in Path("results/report.html").read_text(encoding="utf-8")
+    assert not Path("runs").exists()
     assert [run.info.status for run in tracked()[1]] == ["FINISHED"] * 3  # two networks and the report
     assert not list(Path(".checkpoints").rglob("*.pt"))
 

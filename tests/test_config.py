@@ -6,6 +6,7 @@ from conftest import ROOT
 from omegaconf import OmegaConf
 
 from mirrorlab.app.config import compose
+from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError
 
@@ -55,8 +56,9 @@ def test_auto_follows_the_hardware(monkeypatch, gpu, study):
     assert compose(["study=auto", "device=cpu"]).study.name == study
 
 
-def test_params_lists_every_training_key_so_that_dvc_can_set_it():
-    assert set(OmegaConf.load(ROOT / "params.yaml").train) == {field.name for field in dataclasses.fields(Recipe)}
+@pytest.mark.parametrize(("group", "kind"), [("train", Recipe), ("data", DataSettings)])
+def test_params_lists_every_key_so_that_dvc_can_set_it(group, kind):
+    assert set(OmegaConf.load(ROOT / "params.yaml")[group]) == {field.name for field in dataclasses.fields(kind)}
 
 
 @pytest.mark.parametrize(

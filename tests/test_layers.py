@@ -15,7 +15,7 @@ STUDIES = sorted(file.stem for file in ROOT.glob("conf/studies/*.yaml"))
 LAYERS = ["potentials", "update", "optim", "regularized tabular", "linear deep", "studies report", "app"]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
-PLUMBING = {"errors", "files", "labels", "outcome"} | {
+PLUMBING = {"errors", "files", "labels", "outcome", "own_code"} | {
     f"app.{name}"
     for name in ("console", "exits", "paths", "potential_config", "signals", "store", "tracking", "version")
 }

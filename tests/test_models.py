@@ -137,4 +137,6 @@ def test_only_names_that_import_nothing_are_built_in():
 def test_an_edit_to_a_users_file_changes_its_digest(nets):
     before = source_digest("own.nets.Told")
     nets.write_text(NETS.replace("hidden=5", "hidden=6"))
+    assert source_digest("own.nets.Told") == before  # this process still runs the code that it imported
+    del sys.modules["own.nets"]
     assert len({before, source_digest("own.nets.Told"), source_digest("resnet50")}) == 3

@@ -1,7 +1,8 @@
 """The one step function: eager, compiled and captured."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -62,6 +63,16 @@ def test_a_step_reads_nothing_back(digits, monkeypatch):
     for _ in range(len(training.batches) + 1):
         training.advance()
     assert training.step.optimizer.state
+
+
+def test_a_gpu_cuts_a_long_epoch_into_stretches_so_that_it_can_save(digits, monkeypatch):
+    monkeypatch.setattr("mirrorlab.deep.training.LONGEST_STRETCH", 4)
+    training, ends = exact(digits, Hardware()), []
+    training.hardware = SimpleNamespace(is_cuda=True, tuned=nullcontext)
+    training._seed_dropout, start = lambda: None, flat(training)
+    train([training], lambda: ends.append(training.progress.steps))
+    assert ends == [4, 6, 10, 12]
+    assert_same_run((training, flat(training) - start), run(digits, Hardware()), 0)
 
 
 class RecordedGraph(TorchDispatchMode):

@@ -21,7 +21,7 @@ from mirrorlab.app.study_config import with_study_files
 from mirrorlab.deep import processes
 from mirrorlab.deep.datasets import TITLES, DataSettings
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.models import DEFAULT_MODEL
+from mirrorlab.deep.models import DEFAULT_MODEL, source_digest
 from mirrorlab.deep.recipe import OPTIMIZERS, Recipe
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
@@ -127,6 +127,7 @@ class Settings:
             "departures": self.departures(),
             "images": self.study.images,
             "potential": self.potential.plain(),
+            "model_digest": source_digest(self.model),
             "seeds": list(seeds),
             **{key: plain[key] for key in ("data", "model", "optimizer")},
             **{key: plain[key] for key in ("train", "device", "precision", "compile", "prune_percents")},

@@ -1,13 +1,8 @@
 """From a file in conf/potential/ to a Potential."""
 
-import hashlib
-import inspect
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, cast
 
 from omegaconf import OmegaConf
@@ -18,6 +13,7 @@ from mirrorlab.app.paths import HOME
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
 from mirrorlab.labels import numbers
+from mirrorlab.own_code import file_digest, imported
 from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
 
@@ -52,10 +48,9 @@ class PotentialSettings:
     def plain(self) -> Record:
         """As jobs and results hold it."""
         plain = {"name": self.name, **self.arguments}
-        if not self.arguments.get("_target_", "mirrorlab.").startswith("mirrorlab."):
+        if not (target := self.arguments.get("_target_", "mirrorlab.")).startswith("mirrorlab."):
             # So that DVC reruns, and a checkpoint is not resumed, after a user's class is edited.
-            source = Path(inspect.getfile(type(self.build()))).read_bytes()
-            plain["source_hash"] = hashlib.sha256(source).hexdigest()[:16]
+            plain["source_hash"] = file_digest(target, "the potential")
         return plain
 
     def build(self) -> Potential:
@@ -76,12 +71,7 @@ def build(plain: Record) -> Potential:
     """This imports the class that `_target_` names, so never call it on a result or a checkpoint."""
     arguments = {key: value for key, value in plain.items() if key not in ("name", "published_accuracy", "source_hash")}
     target = arguments.pop("_target_", "mirrorlab.PNorm")
-    if "" not in sys.path:
-        sys.path.append("")  # an installed command doesn't look in the current folder
-    try:
-        kind = resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"potential._target_: can't import {target}: {error}") from error
+    kind = imported(str(target), "the potential")
     require(isinstance(kind, type) and issubclass(kind, Potential), "potential._target_", target, "a Potential")
     try:
         return kind(**arguments)

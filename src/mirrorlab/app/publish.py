@@ -126,11 +126,12 @@ class Campaign:
     def _train(self, settings: Settings, seed: int, folder: Path, deadline: float) -> Record:
         job = settings.network_job([seed]) | settings.pacing()
         try:
-            [result] = train_networks(job, self.images, lambda _: folder, checkpoints("publish"), None, deadline)
+            results = train_networks(job, self.images, lambda _: folder, checkpoints("publish"), None, deadline)
         except Paused:
             if time.monotonic() < deadline:
                 raise
             raise OutOfTime from None
+        [result] = results.values()
         return {**result, "code_version": self.commit}
 
     def _tune(self, name: str, factor: float, file: Path, deadline: float) -> None:

@@ -3,9 +3,12 @@
 import argparse
 import hashlib
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mirrorlab.app.paths import Layout, checkpoints, new_folder
+from mirrorlab.errors import InputError
 
 
 def reproduce(arguments: list[str]) -> None:
@@ -19,9 +22,8 @@ def reproduce(arguments: list[str]) -> None:
     configs = configure.resolve(overrides, "mirrorlab reproduce study={}")
     chosen = configs["study"]
     images = load_images(DataSettings(**configs["prepare"]))  # bad data must leave nothing behind
-    taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
     kept = checkpoints("reproduce") / hashlib.sha256(repr(overrides).encode()).hexdigest()[:16]
-    layout = Layout(new_folder(Path("runs"), f"{chosen['study']}-all") if taken else Path(), kept)
+    layout = Layout(_root(kept / "root.json", configs), kept)
     configure.write(layout, configs)
     images.save(layout.images)
     generate.run(layout)
@@ -37,3 +39,18 @@ def reproduce(arguments: list[str]) -> None:
     distances.run(layout)
     report.run(layout)
     shutil.rmtree(kept, ignore_errors=True)
+
+
+def _root(note: Path, configs: dict[str, Any]) -> Path:
+    """The folder that this command left unfinished, or else one that holds no other results."""
+    from mirrorlab.files import read_json, write_json
+
+    with suppress(InputError):
+        earlier = Layout(Path(read_json(note)["root"]))
+        same = all(read_json(earlier.config(name)) == configs[name] for name in configs.keys() - {"others"})
+        if same and not (earlier.results / "report.html").exists():
+            return earlier.root
+    taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
+    root = new_folder(Path("runs"), f"{configs['study']['study']}-all") if taken else Path()
+    write_json(note, {"root": str(root)})
+    return root

@@ -50,8 +50,8 @@ def train_networks(
     tracker: "Tracker | None",
     deadline: float = math.inf,
     keep: bool = False,
-) -> list[Record]:
-    """Train each seed of `job` (`Settings.network_job` and `pacing`), and write its result and weights.
+) -> dict[Path, Record]:
+    """Train each seed of `job` (`Settings.network_job` and `pacing`), and write its result and weights in a folder.
 
     A signal, or `time.monotonic()` passing `deadline`, saves checkpoints and raises `Paused`. With `keep`, the
     finished checkpoints stay, so that a longer command which is repeated need not train these again.
@@ -61,10 +61,11 @@ def train_networks(
     # A CUDA graph would freeze whatever torch's optimizers or a user's model decide on the host.
     hardware = replace(hardware, capture=hardware.capture and job["optimizer"] == "smd" and is_builtin(job["model"]))
     processes.join(hardware.device)
+    # The job has a digest too, but the file may have been edited since the job was written.
     shared = {key: job[key] for key in _SETTINGS} | {"model_digest": source_digest(job["model"])}
     # Which of a machine's GPUs a run gets is no setting: its seeds are pooled, and it resumes on any.
     shared |= asdict(hardware) | {"device": hardware.device.partition(":")[0]}
-    configs, results = [{**shared, "seed": seed} for seed in job["seeds"]], []
+    configs, results = [{**shared, "seed": seed} for seed in job["seeds"]], {}
     with signals.deferred(), ExitStack() as claims:
         files = [None if processes.rank() else _claim(config, images, checkpoints, claims) for config in configs]
         waiting = list(zip(configs, files, strict=True))
@@ -79,7 +80,7 @@ def train_networks(
                 _supervise(trainings, networks, job["checkpoint_seconds"], deadline)
                 if waiting or keep or len(networks) > 1:  # so that a stop during a later one does not repeat these
                     _save(networks)
-                results += [network.finish(len(group)) for network in networks]
+                results |= {network.folder: network.finish(len(group)) for network in networks}
                 if signals.stop_requested() and networks and _save(networks):
                     raise Paused(_PAUSED)
         for own in filter(None, [] if keep else files):

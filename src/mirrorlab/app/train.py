@@ -98,6 +98,13 @@ def _settings(config: DictConfig, program: str) -> Settings:
     return settings
 
 
+def _ended(note: Path) -> str | None:
+    """How a cell ended in an earlier attempt. One whose result has since been deleted is trained again."""
+    with suppress(InputError, KeyError):
+        return read_json(Path(read_json(note)["folder"], "result.json"))["status"]
+    return None
+
+
 def _train(settings: Settings, cell: Path | None, device: str | None = None) -> None:
     # Imported once the settings are known to be good, because they take seconds.
     from mirrorlab.app.runner import run_key, train_networks
@@ -109,21 +116,24 @@ def _train(settings: Settings, cell: Path | None, device: str | None = None) -> 
     note = cell and cell / f"{run_key(job, images)}.json"
     job |= settings.pacing() | {"device": device or settings.device}
     processes.join(Hardware.choose(job["device"]).device)
-    if status := processes.leaders(note and note.exists() and read_json(note)["status"]):
+    if status := processes.leaders(note and _ended(note)):
         if leads:
             say(f"{name}: {status} before the sweep was interrupted")
     else:
         parent = Path(HydraConfig.get().runtime.output_dir)
+        with suppress(ValueError):  # so that the notes of a sweep still hold when the workspace has moved
+            parent = parent.relative_to(Path.cwd())
         tracker = Tracker(f"{settings.study.name}-{images.name}") if leads else None
         if cell and leads:
             with suppress(OSError):
                 cell.mkdir(parents=True, exist_ok=True)
                 (cell / "unfinished").touch()
-        for result in train_networks(job, images, lambda _: new_folder(parent, name), checkpoints("by-hand"), tracker):
+        results = train_networks(job, images, lambda _: new_folder(parent, name), checkpoints("by-hand"), tracker)
+        for folder, result in results.items():
             status = result["status"]
             if note:
                 with suppress(OSError):  # at worst, a repeated sweep trains this cell again
                     note.with_name("unfinished").unlink(missing_ok=True)
-                    write_json(note, {"status": status})
+                    write_json(note, {"folder": str(folder)})
     if status == DIVERGED and leads:
         raise RunFailed(f"{name} diverged at train.lr={settings.train.lr:g}")

@@ -1,16 +1,9 @@
 """The network that `model=` names: our ResNet-18, a torchvision classifier, or the user's own class."""
 
 import difflib
-import hashlib
-import importlib
 import inspect
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -18,6 +11,7 @@ from torch import Tensor, nn
 
 from mirrorlab.deep.resnet import published_start, resnet18
 from mirrorlab.errors import InputError, require
+from mirrorlab.own_code import blamed, current_folder_importable, file_digest, imported
 
 DEFAULT_MODEL = "resnet18"
 _TORCHVISION = "torchvision."
@@ -41,11 +35,11 @@ def build_model(
     """
     if name == DEFAULT_MODEL:
         return resnet18(seed, channels, width, start, classes)
-    with _current_folder_importable(), torch.random.fork_rng(devices=[]):
+    with current_folder_importable(), torch.random.fork_rng(devices=[]):
         make = _torchvision(name, classes, size) if is_builtin(name) else _users(name, channels, classes, size)
         torch.default_generator.manual_seed(seed)  # after the import, which may draw numbers itself
         advice = f". Try data.size={299 if 'inception' in name else 224}" if is_builtin(name) else ""
-        with _blamed(f"model {name} can't be built for {size}×{size} images", advice):
+        with blamed(f"model {name} can't be built for {size}×{size} images", advice):
             model = make()
         if not isinstance(model, nn.Module):
             raise InputError(f"model {name} gives a {type(model).__name__}, which is not a torch.nn.Module")
@@ -53,7 +47,7 @@ def build_model(
             raise InputError(f"model {name} has no weights to train")
         # Hooks, because a wrapper would rename the weights, which must load into the plain class.
         model.register_forward_hook(_logits)
-        with _blamed(f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice):
+        with blamed(f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice):
             shapes = _fit_input(model, channels, size)
         if wrong := [shape for shape in shapes if shape != (2, classes)]:
             raise InputError(
@@ -67,12 +61,7 @@ def build_model(
 
 def source_digest(name: str) -> str:
     """A hash of the file that defines a user's model, which tells an edited one apart. Empty if it is built in."""
-    if is_builtin(name):
-        return ""
-    with _current_folder_importable():
-        module, maker = _import(name)
-    file = getattr(inspect.getmodule(maker) or module, "__file__", None)
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] if file else ""
+    return "" if is_builtin(name) else file_digest(_dotted(name), "model")
 
 
 def _torchvision(name: str, classes: int, size: int) -> Callable[[], object]:
@@ -93,49 +82,17 @@ def _torchvision(name: str, classes: int, size: int) -> Callable[[], object]:
 
 
 def _users(name: str, channels: int, classes: int, size: int) -> Callable[[], object]:
-    _, maker = _import(name)
+    maker = imported(_dotted(name), "model")
     offered = dict.fromkeys(_CLASSES, classes) | dict.fromkeys(_CHANNELS, channels) | dict.fromkeys(_SIZE, size)
-    with _blamed(f"model {name} can't be called"):
+    with blamed(f"model {name} can't be called"):
         parameters = inspect.signature(maker).parameters
     return partial(maker, **{key: value for key, value in offered.items() if key in parameters})
 
 
-def _import(name: str) -> tuple[ModuleType, Any]:
+def _dotted(name: str) -> str:
     dotted = all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py")
     require(dotted, "model", name, "a torchvision classifier or module.Class, such as nets.Small for nets.py")
-    module_name, _, attribute = name.rpartition(".")
-    with _blamed(f"can't import model {name} from {Path.cwd()}"):
-        module = importlib.import_module(module_name)
-        return module, getattr(module, attribute)
-
-
-@contextmanager
-def _current_folder_importable() -> Iterator[None]:
-    """An installed command does not have the current folder on its path, as `python -m` does."""
-    folder = str(Path.cwd())
-    sys.path.insert(0, folder)
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path.remove(folder)
-
-
-@contextmanager
-def _blamed(failure: str, advice: str = "") -> Iterator[None]:
-    """Shorten whatever a model's code raises to one line, with the place in the user's own files."""
-    try:
-        yield
-    except Exception as error:
-        frames = [
-            f" ({Path(frame.filename).name}, line {frame.lineno})"
-            for frame in traceback.extract_tb(error.__traceback__)
-            if Path(frame.filename).is_relative_to(Path.cwd())
-            and "site-packages" not in frame.filename
-            and frame.filename != __file__
-        ]
-        reason = (str(error).splitlines() or [""])[0].rstrip(".")
-        raise InputError(f"{failure}: {type(error).__name__}: {reason}{''.join(frames[-1:])}{advice}") from error
+    return name
 
 
 def _fit_input(model: nn.Module, channels: int, size: int) -> list[object]:

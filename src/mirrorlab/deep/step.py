@@ -28,9 +28,9 @@ class Classifier(nn.Module):
     deviation: Tensor
 
     def __init__(self, network: nn.Module, images: ImageSet, hardware: Hardware, familiar: bool = True) -> None:
-        """A network that is not `familiar` may rely on the usual layout, or do what the compiler can't follow."""
+        """A network that is not `familiar` may rely on the usual layout."""
         super().__init__()
-        self.network, self.hardware, self.familiar = network, hardware, familiar
+        self.network, self.hardware = network, hardware
         self.register_buffer("mean", torch.tensor(images.mean, dtype=torch.float32))
         self.register_buffer("deviation", torch.tensor(images.deviation, dtype=torch.float32))
         # Tensor cores gain from channels-last in half precision only. A CPU gains in both.
@@ -66,8 +66,8 @@ def _loss(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Ten
 
 
 @cache
-def _compiled_loss(whole: bool) -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor]]:
-    return torch.compile(_loss, fullgraph=whole, dynamic=False)
+def _compiled_loss() -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    return torch.compile(_loss, dynamic=False)
 
 
 class Step:
@@ -119,7 +119,7 @@ class Step:
             self._run(images, labels, self.hardware.compile)
 
     def _run(self, images: Tensor, labels: Tensor, compiled: bool) -> None:
-        loss_of = _compiled_loss(self.model.familiar) if compiled else _loss
+        loss_of = _compiled_loss() if compiled else _loss
         if self.hardware.processes == 1:
             loss, scores = loss_of(self.model, images, labels)
             loss.backward()

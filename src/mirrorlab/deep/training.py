@@ -25,6 +25,8 @@ from mirrorlab.potentials import Potential
 
 # Guessing costs 2.3. BatchNorm can keep an exploded network's loss finite, so infinity is too late a sign.
 DIVERGED_LOSS = 1e4
+# A GPU run can save or stop only between stretches. This leaves CIFAR-10's epoch of 391 steps whole.
+LONGEST_STRETCH = 400
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Progress:
 class Training:
     """One network's run. It goes in stretches, between which the host looks at the device's totals.
 
-    A stretch is an epoch on a GPU, where looking means waiting, and one step on a CPU, where it is free.
+    A stretch is up to an epoch on a GPU, where looking means waiting, and one step on a CPU, where it is free.
     """
 
     def __init__(
@@ -87,7 +89,7 @@ class Training:
             self.step(*self._epoch[position], self._rates[position])
         self.progress.steps += 1
         last = position + 1 == len(self.batches) or self.progress.steps == self.most_steps
-        return self.hardware.is_cuda and not last
+        return self.hardware.is_cuda and not last and (position + 1) % LONGEST_STRETCH != 0
 
     def _seed_dropout(self) -> None:
         """What a model draws in a stretch depends on the seed and the step alone, so a resume needs no random state."""

@@ -105,6 +105,8 @@ LABELLED = {
     "id": ended_by("SampleID", [1007, 1003, 1003, 2010, 7, 8]),
     "id with a suffix": ended_by("plot_id", NAMES),
     "number": led_by("No.,", [2, 4, 5, 9, 11, 30]),
+    "index with gaps": led_by("Plot No.,", [2, 4, 5, 9, 11, 30]),
+    "count from 101 at the end": ended_by("X", range(101, 107)),
     "empty": ended_by("remarks", [""] * 6),
 }
 
@@ -128,6 +130,31 @@ def test_row_names_are_never_features_and_a_note_says_so(load, form):
 )
 def test_a_measurement_that_resembles_an_index_is_a_feature(load, name, values):
     assert load(led_by(f"{name},", values)).features[0] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "place"),
+    [
+        ("temp", range(20, 32), 0),
+        ("X", [1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 15], 0),
+        ("order", [3, 7, 1, 12, 5, 9, 2, 11, 4, 10, 6, 8], 2),
+        ("NO", [310, 72, 15, 120, 55, 98, 201, 11, 43, 100, 67, 88], 2),
+    ],
+)
+def test_a_column_that_may_be_an_index_or_a_feature_is_not_guessed_at(load, name, values, place):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 2)), columns=["y", "a"])
+    frame.insert(place, name, values)
+    with pytest.raises(InputError, match=f'"ignore={name}" .* "keep={name}"'):
+        load(text := frame.to_csv(index=False))
+    assert name in load(text, keep=[name]).features
+    assert load(text, ignore=[name]).features == ["a"]
+
+
+def test_a_last_sample_is_not_taken_for_a_summary(load):
+    values = np.random.default_rng(0).normal(size=(8000, 3))
+    centred = pd.DataFrame(values - values.mean(axis=0), columns=["y", "a", "b"])
+    assert len(load(centred.to_csv(index=False)).y) == 8000
+    assert len(load("y,a,b\n1,10,2\n3,10,4\n5,20,2\n7,20,4\n4,15,3\n").y) == 5  # a design's centre point
 
 
 def test_columns_can_be_kept_or_ignored(load):
@@ -159,6 +186,10 @@ REFUSED = {
     "columns 2 and 4 are both named 'a'": ended_by("a", [5, 1, 7, 7, 2, 0]),
     "row 8: this is a total": led_by("id,", NAMES) + "\nMean,1,2,3",
     "row 8: this is a total or": CLEAN + ",".join(map(str, VALUES.sum(axis=0))),
+    "row 4: this is a total": led_by("id,", [*NAMES[:2], "Subtotal (May)", *NAMES[3:]]),
+    "row 8: this is a total or summary": CLEAN + ",".join(map(str, VALUES.mean(axis=0).round(3))),
+    "column 'mass', row 2: '0kg' is text": led_by("mass,", [f"{k}kg" for k in range(6)]),
+    "column 'a', row 2: '1.234' may have decimals or thousands": "y;a\n1;1.234\n2;980\n5;2.500\n",
     "row 3: a quotation mark": CLEAN.replace("1234.5", '"1234.5'),
     "rows are one cell longer than the header": "y,a,b\n" + "".join(f"{k},0.{k},2.5,\n" for k in range(1, 7)),
     "row 2: .7. stands in column 4": {"Data": [["id", "y", "a"], ["p", 1.5, 2, 7], ["q", 2.5, 3, 8]]},

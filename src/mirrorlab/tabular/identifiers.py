@@ -10,21 +10,26 @@ _THING = "(sample|subject|patient|specimen|participant|row|record|case|obs|obser
 # Names are matched as lower-case words. A column of the first kind may repeat a value, as replicates do.
 _SURE = re.compile(rf"(.* )?id|id .*|{_THING} ?(id|names?|no|nr|num|number|index|code|#)|sample|subject|patient")
 # These can also be measurements, such as NO or a refractive index.
-_PERHAPS = re.compile(rf"{_THING}|index|idx|no|nr|num|number|name|key|run|s no|level 0|#|№")
+_PERHAPS = re.compile(
+    rf"{_THING}|index|idx|num|number|name|key|run|level 0|(.* )?(no|nr|#|№)"
+    r"|(u|uu|gu|p|user|subj)id|(id|index)\d+|seqn|accession|barcode|(run|std) order"
+)
 # What pandas and R call an unnamed column when they read a table, and then write.
 _ONCE_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|Unnamed\.\.\d+|\.\.\.1|__index_level_\d+__")
 _WHOLE = re.compile(r"(\d{1,99})(?:[.,]0{1,2})?")
-_QUANTITY = re.compile(r"[-−(<>$€£]*\s?\d[\d.,]*(\s?[%)$€£°-]|\s\D+)?|\d+[.,]\d+\D+")
+_QUANTITY = re.compile(r"[-−(<>$€£]*\s?\d[\d.,]*(\s?[%)$€£°-]|\s\D+)?|\d+[.,]\d+\D+|\d+([kmµ]?g|m[lL]|[kcmµn]m)")
 _LEAST_COUNT = 5  # in fewer rows, a feature can count up by chance
+_LEAST_SCATTERED = 10  # the same for numbers with gaps, or in no order
 _YEARS = range(1800, 2100)
+DOUBTFUL = "row numbers or a feature"
 
 
 def why_labels(name: str, column: Cells, leading: bool) -> str | None:
-    """What kind of labels the column holds, or None if it holds data. `leading` is for the first with a name."""
+    """What kind of labels the column holds, DOUBTFUL, or None for data. `leading` is for the first with a name."""
     if not name or _ONCE_UNNAMED.fullmatch(name):
         return "row names"
     named = naming(name)
-    if not (leading or named or [text.removesuffix(".0") for text in column[:3]] in (list("012"), list("123"))):
+    if not (leading or named or _may_count(column)):
         return None
     texts = [text for text in column.tolist() if text]
     distinct = len(set(texts)) == len(texts)
@@ -33,9 +38,24 @@ def why_labels(name: str, column: Cells, leading: bool) -> str | None:
     whole = _whole_numbers(texts)
     if named == "sure" and 2 * len(whole) > len(texts):
         return "identifiers"
-    if named and distinct and len(whole) == len(texts):
-        return "row numbers"
-    return "row numbers" if counts_rows(texts) and (leading or whole == sorted(whole)) else None
+    if not distinct or len(whole) < len(texts):
+        return None
+    rising, counts = whole == sorted(whole), counts_rows(texts)
+    if named:
+        return "row numbers" if rising or counts else DOUBTFUL
+    if counts and (leading or rising):
+        return "row numbers" if min(whole) == 0 or min(whole) % 100 == 1 else DOUBTFUL
+    # An index keeps gaps where rows were deleted, and loses its order when they are sorted.
+    dense = len(whole) >= _LEAST_SCATTERED and max(whole) - min(whole) < 2 * len(whole) and min(whole) not in _YEARS
+    return DOUBTFUL if dense and (leading or counts) else None
+
+
+def _may_count(column: Cells) -> bool:
+    """A quick look at the first rows, since a table can have a million columns."""
+    if not _WHOLE.fullmatch(column[0]):
+        return False
+    first = _whole_numbers(column[:_LEAST_COUNT].tolist())
+    return len(set(first)) == _LEAST_COUNT and max(first) - min(first) < len(column)
 
 
 def naming(name: str) -> Literal["sure", "perhaps"] | None:

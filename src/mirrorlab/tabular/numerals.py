@@ -46,7 +46,10 @@ def mostly_numbers(texts: Iterable[str]) -> bool:
 def to_numbers(cells: Cells, mark: str | None) -> Numbers:
     """NaN stands for each cell that is not a finite number. `mark` is "." or ",", or None to go by the cells."""
     commas = _holding(cells, ",")
-    mark = mark or (_decimal_mark(cells, commas) if commas.any() else ".")
+    if mark is None and not commas.any():
+        _check_points(cells)
+        mark = "."
+    mark = mark or _decimal_mark(cells, commas)
     # `float` is quick, but it would misread grouped thousands, and it takes the name 1_2 for twelve.
     odd = _holding(cells, "_") | (commas if mark == "." else _holding(cells, "."))
     plain = cells if mark == "." else np.strings.replace(cells, ",", ".")
@@ -70,6 +73,17 @@ def _holding(cells: Cells, character: str) -> NDArray[np.bool_]:
 
 def _number(text: str, mark: str) -> float:
     return float(text.translate(_TO_PYTHON[mark])) if _SPELLING[mark].fullmatch(text) else math.nan
+
+
+def _check_points(cells: Cells) -> None:
+    """1.234 may be a thousand if its column also has 980, and no cell proves that the point is the decimal mark."""
+    if any("." in text and not _TWO_READINGS.fullmatch(text) for text in cells[0]):
+        return  # as in most tables, with no pass over the rest
+    points = _holding(cells, ".")
+    if all(map(_TWO_READINGS.fullmatch, cells[points])):
+        mixed = points & (~points & (np.strings.str_len(cells) == 3)).any(axis=0)
+        if mixed.any():
+            raise Ambiguous(*np.argwhere(mixed)[0].tolist())
 
 
 def _decimal_mark(cells: Cells, commas: NDArray[np.bool_]) -> str:

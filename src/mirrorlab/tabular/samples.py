@@ -11,13 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.errors import InputError
-from mirrorlab.tabular.identifiers import may_name_rows, why_labels
+from mirrorlab.tabular.identifiers import DOUBTFUL, may_name_rows, why_labels
 from mirrorlab.tabular.numerals import Numbers, is_number, mostly_numbers, to_numbers
 from mirrorlab.tabular.table import Table, listing
 
 TASKS = ("auto", "regress", "classify")
 MAX_CLASSES = 100
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|sd|std|stdev", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|st(d|andard)?\.? ?dev(\.|iation)?)"
+    r"( value| ?\(.*\))?:?",
+    re.IGNORECASE,
+)
+_LAST_SUMMARY = ("sd", "std")  # further up, these are more often a state and a standard
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!"}
 
 
@@ -114,6 +119,11 @@ def _features(table: Table, aim: int, ignored: set[int], kept: set[int]) -> tupl
         if column in ignored or not filled[column]:
             left_out.append(f"{shown} ({'ignored' if column in ignored else 'empty'})")
         elif column not in kept and (reason := _why_labels(table, column)):
+            if reason == DOUBTFUL:
+                raise InputError(
+                    f"{table.source}: column {name!r} may number the rows, or measure them. "
+                    f'Add "ignore={name}" to leave it out, or "keep={name}" to make it a feature'
+                )
             labels.append(column)
             left_out.append(f"{shown} ({reason})")
         else:
@@ -132,13 +142,28 @@ def _why_labels(table: Table, column: int) -> str | None:
 
 
 def _refuse_totals(table: Table, labels: list[int], numbers: Numbers) -> None:
-    """A last row that sums up the others would be taken for one more sample. `labels` are columns of row names."""
+    """A row that sums up the others would be taken for one more sample. `labels` are columns of row names."""
+    found = [row for column in labels for row, text in enumerate(table.cells[:, column]) if _SUMMARY.fullmatch(text)]
+    if any(table.cells[-1, column].lower().rstrip(":") in _LAST_SUMMARY for column in labels) or _sums_up(numbers):
+        found.append(-1)
+    if found:
+        row = table.rows[found[0]]
+        raise InputError(f"{table.source}, row {row}: this is a total or summary, not a sample. Delete or rename it")
+
+
+def _sums_up(numbers: Numbers) -> bool:
+    """True if the last row is the sum or the mean of the others, but for rounding."""
     above, last = numbers[:-1], numbers[-1]
-    called = any(_SUMMARY.fullmatch(table.cells[-1, column].rstrip(":")) for column in labels)
-    # In a very small table, a row can be the sum by chance.
-    adds_up = len(above) > 3 and np.count_nonzero(last) > 1
-    if called or (adds_up and (np.abs(above.sum(axis=0) - last) <= 1e-3 * np.abs(above).sum(axis=0)).all()):
-        raise InputError(f"{table.source}, row {table.rows[-1]}: this is a total or summary, not a sample. Delete it")
+    if len(above) <= 3 or np.count_nonzero(last) <= 1:  # in so small a table it can be chance
+        return False
+    sums, low, high = above.sum(axis=0), above.min(axis=0), above.max(axis=0)
+    errors, room = np.abs(sums - last), 2e-3 * (high - low)
+    # Centred columns cancel, so that any row is near their sum, beside the sum of their sizes.
+    if (errors <= 1e-3 * np.abs(above).sum(axis=0)).all() and errors.sum() <= 0.1 * np.abs(last).sum():
+        return True
+    # The centre point of a designed experiment is a sample, and it is also midway between the extremes.
+    lopsided = np.count_nonzero(np.abs((low + high) / 2 - last) > 10 * room) >= 3
+    return bool(lopsided and (np.abs(sums / len(above) - last) <= np.minimum(room, 0.02 * above.std(axis=0))).all())
 
 
 def _refuse_text(table: Table, column: int) -> None:

@@ -95,6 +95,47 @@ def test_shifts_and_constant_features_change_only_the_intercept(samples, feature
     np.testing.assert_allclose(fit.coef_, [*expected, 0], atol=1e-6 * np.abs(expected).max())
 
 
+def with_timestamps(samples, features, unit):
+    random = np.random.default_rng(0)
+    small = random.normal(size=(samples, features))
+    return np.column_stack([unit * (1.7e9 + random.uniform(0, 3e7, samples)), small / 100]), small[:, 0]
+
+
+@pytest.mark.parametrize("q", [1.1, 2, 10])
+@pytest.mark.parametrize(("samples", "features", "unit"), [(20, 50, 1e3), (200, 3, 1e9)])
+def test_a_timestamp_does_not_hide_the_other_features(q, samples, features, unit):
+    X, y = with_timestamps(samples, features, unit)
+    fit = MirrorRegressor(PNorm(q)).fit(X, y)
+    np.testing.assert_allclose(fit.predict(X), y, atol=1e-6)
+    # Beside the others' weights a timestamp's costs nothing, so it acts as a second intercept.
+    free = np.linalg.qr(np.column_stack([np.ones(samples), X[:, 0] - X[0, 0]]), mode="complete")[0][:, 2:].T
+    exact = MirrorRegressor(PNorm(q), fit_intercept=False).fit(free @ X[:, 1:], free @ y).coef_
+    np.testing.assert_allclose(fit.coef_[1:], exact, atol=1e-4)
+    assert MirrorClassifier(PNorm(q)).fit(X, y > 0).certificates_[0].status == "converged"
+
+
+@pytest.mark.parametrize("kind", [MirrorRegressor, MirrorClassifier])
+def test_a_feature_that_is_constant_but_for_rounding_gets_no_weight(kind):
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=100), (1e6 * random.dirichlet(np.ones(5), 100)).sum(axis=1)])
+    assert np.ptp(X[:, 1]) > 0
+    assert kind().fit(X, X[:, 0] + random.normal(size=100) > 0).coef_.ravel()[1] == 0
+
+
+def test_overlapping_classes_in_mixed_units_get_the_least_loss_of_least_norm():
+    X, y = with_timestamps(300, 2, 1e3)
+    X, y = np.column_stack([X, 8 * X[:, 1]]), y + np.random.default_rng(1).normal(size=300) > 0
+    fit = MirrorClassifier(PNorm(4)).fit(X, y)
+    peer = make_pipeline(StandardScaler(), LogisticRegression(C=np.inf, tol=1e-10)).fit(X[:, :3], y)
+    np.testing.assert_allclose(fit.decision_function(X), peer.decision_function(X[:, :3]), atol=1e-4)
+    assert fit.coef_[0, 3] == pytest.approx(2 * fit.coef_[0, 1])  # z = w³ is in the row space
+
+
+def test_early_stopping_crosses_the_plateau_after_a_large_feature():
+    X, y = with_timestamps(3000, 3, 1e-3)
+    assert MirrorRegressor(PNorm(10), early_stopping=True, random_state=0).fit(X, y).score(X, y) > 0.99
+
+
 def test_features_in_very_different_units_are_all_fitted():
     X, y = planted(50, 3)
     units = np.array([1e-6, 1, 1e6])

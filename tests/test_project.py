@@ -131,6 +131,11 @@ def test_a_run_that_is_cut_short_says_so(method):
     assert (found.status, found.converged, found.iterations) == ("stopped short", False, 2)
 
 
+def test_masked_entries_are_not_taken_for_data():
+    with pytest.raises(ValueError, match="X has masked entries"):
+        project(np.ma.masked_equal([[1.0, -999.0]], -999), [1.0], PNorm(2))
+
+
 def test_the_certificate_rejects_a_fit_that_is_not_the_limit():
     X, y, _ = system("q3")
     w = np.linalg.pinv(X) @ y

@@ -27,6 +27,8 @@ def as_float64(value: Array, name: str, dimensions: int) -> Vector:
     """The checked values, which may share memory with `value` and so must not be written to."""
     if isinstance(value, torch.Tensor):
         value = value.detach().to("cpu", torch.promote_types(value.dtype, torch.float64)).to_dense().numpy()
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries: fill them, or leave their samples out")
     try:
         array = np.asarray(value)
         require(not np.iscomplexobj(array), f"the type of {name}", str(array.dtype), "real")
@@ -55,6 +57,13 @@ def same_kind(array: Vector, model: Array) -> Array:
 def norm(vector: Vector) -> float:
     """The Euclidean norm, safe where the squares would overflow, as those of a q = 10 dual point do."""
     return float(blas.dnrm2(vector)) if vector.size else 0.0
+
+
+def centred(X: Vector) -> Vector:
+    """Each column less its mean. A constant one becomes exactly zero."""
+    shifted = X - X[0]
+    shifted -= shifted.mean(axis=0)
+    return shifted
 
 
 def pieces(count: int, width: int) -> Iterator[slice]:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Array, Maps, Vector, norm, numerics, same_kind
+from mirrorlab.linear.arrays import Array, Maps, Vector, centred, norm, numerics, same_kind
 from mirrorlab.linear.implicit_step import ImplicitStep, Point
 from mirrorlab.linear.line_search import search
 from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
+from mirrorlab.linear.mixed_units import row_space_in_any_units
 from mirrorlab.linear.path import Step, Steps, Witness
-from mirrorlab.linear.rowspace import row_space
 from mirrorlab.linear.soft_margin import SoftMargin
 from mirrorlab.linear.solver import check_steps
 from mirrorlab.linear.system import CONVERGED
@@ -87,7 +87,7 @@ class _Run:
     def __init__(self, X: Vector, soft: SoftMargin, maps: Maps, tol: float) -> None:
         self.soft, self.maps, self.tol, self.everyone = soft, maps, tol, np.arange(len(X))
         # An intercept absorbs the means, which would otherwise only cost digits.
-        self.rows = row_space(X - X.mean(axis=0) if soft.intercept else X)
+        self.rows = row_space_in_any_units(centred(X) if soft.intercept else X)
         self.stepper = ImplicitStep(X, self.rows, maps, soft)
         self.point = self.stepper.at_dual(maps.start(None)[1])
         self.spans = np.ptp(X, axis=0) if soft.intercept else np.abs(X).max(axis=0)

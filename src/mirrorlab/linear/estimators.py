@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
@@ -19,15 +20,20 @@ from mirrorlab.files import Record
 from mirrorlab.linear.arrays import Vector
 from mirrorlab.linear.classification import classify
 from mirrorlab.linear.largest_margin import max_margin
-from mirrorlab.linear.margins import NOT_SEPARABLE, Separator
+from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, normalized_margin
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.solver import solve
 from mirrorlab.linear.system import CONVERGED, INCONSISTENT, Solution
-from mirrorlab.potentials import PNorm, Potential
+from mirrorlab.outcome import STOPPED_SHORT
+from mirrorlab.potentials import Entropy, PNorm, Potential
 from mirrorlab.tabular.model import choose_classes
 
 LEAST_SQUARES = "least squares"
 STOPPED_EARLY = "stopped early"
+_ROUNDING = 2e-15
+# Features of smaller size come into play only after a plateau, where the validation error stays within this share
+# of its least. The steps of `classify` hurry across such stretches, and those of `solve` can take hundreds.
+_PLATEAU = 1e-3
 
 
 class Certificate(NamedTuple):
@@ -58,25 +64,25 @@ class _Fit(NamedTuple):
 
 
 class _Patience:
-    """A solver's callback. It keeps the step with the least validation loss, and stops the run once that is old."""
+    """A solver's callback. It keeps the step with the least validation loss, and stops the run after worse ones."""
 
-    def __init__(self, loss: Callable[[Vector, float], float], steps: int, most: int) -> None:
-        self._loss, self._steps, self._most = loss, steps, most
-        self._least, self._ran_out = math.inf, False
+    def __init__(self, loss: Callable[[Vector, float], float], steps: int, most: int, slack: float = 0.0) -> None:
+        self._loss, self._steps, self._most, self._slack = loss, steps, most, slack
+        self._least, self._worse = math.inf, 0
         self._best: tuple[int, Vector, float] | None = None
 
     def __call__(self, iteration: int, w: Vector, intercept: float = 0.0) -> bool:
         if (loss := self._loss(w, intercept)) <= self._least:
-            self._least, self._best = loss, (iteration, w, intercept)
-        self._ran_out = self._best is not None and iteration - self._best[0] >= self._steps
-        return self._ran_out
+            self._least, self._best, self._worse = loss, (iteration, w, intercept), 0
+        self._worse += not loss <= (1 + self._slack) * self._least
+        return self._worse >= self._steps
 
     def choose(self, end: _Fit) -> _Fit:
-        """A run that used up its steps, or failed while the validation loss still fell, stays a failure."""
+        """A run that used up its steps, or failed before the validation loss rose, stays a failure."""
         if self._best is None:
             return end
         (iteration, w, intercept), steps = self._best, end.certificate.iterations
-        if not (end.certificate.finished or self._ran_out or iteration < steps < self._most):
+        if not (end.certificate.finished or self._worse >= self._steps or (self._worse and steps < self._most)):
             return end
         reason = f"the validation loss was least at step {iteration} of {steps}"
         return _Fit(w, intercept, Certificate(STOPPED_EARLY, reason, steps, {"validation_loss": self._least}))
@@ -152,7 +158,7 @@ class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
         fit_intercept: False holds b at 0.
         early_stopping: run mirror descent, and keep the step with the least error on held-out samples.
         validation_fraction: the share of the samples that it holds out.
-        n_iter_no_change: the steps past the best after which it stops.
+        n_iter_no_change: it stops after this many steps that are worse than the best.
         max_iter: the most steps. A fit that needs more gives a ConvergenceWarning.
         random_state: chooses the held-out samples.
 
@@ -169,7 +175,7 @@ class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         psi = self._checked_potential()
         rows, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        fit = self._fit(rows, targets.astype(np.float64), psi)
+        fit = self._fit(_steadied(rows), targets.astype(np.float64), psi)
         self.coef_, self.intercept_ = fit.w, fit.intercept
         self._conclude([fit])
         return self
@@ -186,7 +192,7 @@ class MirrorRegressor(RegressorMixin, _MirrorModel):  # type: ignore[misc]
         if self.early_stopping:
             X_held, y_held = X_held - centre, y_held - level
             patience = _Patience(
-                lambda w, _: float(np.mean((X_held @ w - y_held) ** 2)), self.n_iter_no_change, self.max_iter
+                lambda w, _: float(np.mean((X_held @ w - y_held) ** 2)), self.n_iter_no_change, self.max_iter, _PLATEAU
             )
             fit = patience.choose(_regression(solve(*data, psi, max_iter=self.max_iter, callback=patience)))
         else:
@@ -219,6 +225,7 @@ class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
         if (count := len(self.classes_)) < 2:
             raise InputError(f"a classifier needs two classes or more, and y has only one class: {self.classes_[0]}")
         held = self._hold_out(codes) if self.early_stopping else None
+        rows = _steadied(rows)
         signs = (np.where(codes == code, 1.0, -1.0) for code in (range(count) if count > 2 else [1]))
         fits = [self._fit(rows, against_rest, psi, held) for against_rest in signs]
         self.coef_, self.intercept_ = np.array([fit.w for fit in fits]), np.array([fit.intercept for fit in fits])
@@ -243,7 +250,29 @@ class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
             return patience.choose(_classification(run))
         if (exact := max_margin(X, y, psi, intercept=self.fit_intercept)).status != NOT_SEPARABLE:
             return _classification(exact)
-        return _classification(classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter))
+        if isinstance(psi, Entropy) or psi.euclidean:
+            return _classification(classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter))
+        return self._least_loss(X, y, psi)
+
+    def _least_loss(self, X: Vector, y: Vector, psi: Potential) -> _Fit:
+        """The scores of least loss don't depend on ψ, so the easiest one finds them, and ψ chooses their weights."""
+        run = classify(X, y, PNorm(2), intercept=self.fit_intercept, max_iter=self.max_iter)
+        rows = _contrasts(X) if self.fit_intercept else X
+        found = project(rows, rows @ run.w, psi, max_iter=self.max_iter)
+        b = run.intercept + float(X.mean(axis=0) @ (run.w - found.w)) * self.fit_intercept
+        run = replace(run, w=found.w, intercept=b, margin=normalized_margin(X, y, found.w, psi, b))
+        if not found.converged:
+            run = replace(run, status=STOPPED_SHORT, reason=found.reason)
+        elif run.converged:  # the samples separate after all, and this is not ψ's largest margin
+            run = replace(run, status=STOPPED_SHORT, reason="rounding error hid whether the classes separate")
+        return _classification(run)
+
+
+def _steadied(X: Vector) -> Vector:
+    """A feature that is constant but for rounding, as a sum of shares is, becomes constant. A fit would magnify it."""
+    ranges = np.ptp(X, axis=0)
+    jittery = (ranges > 0) & (ranges <= _ROUNDING * np.abs(X[0]))
+    return np.where(jittery, X[0], X) if jittery.any() else X
 
 
 def _contrasts(values: Vector) -> Vector:

@@ -9,8 +9,8 @@ from scipy import optimize
 from mirrorlab.errors import require
 from mirrorlab.linear.arrays import Array, Maps, Vector, norm, numerics, same_kind
 from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
+from mirrorlab.linear.mixed_units import row_space_in_any_units
 from mirrorlab.linear.projection import project
-from mirrorlab.linear.rowspace import row_space
 from mirrorlab.linear.system import CONVERGED
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
@@ -63,7 +63,7 @@ class _Support:
         if len(rows):
             found = project(rows, wanted, self.psi)
             self.w, self.z, self.sound = found.w, found.z, found.converged
-            space = row_space(rows)
+            space = row_space_in_any_units(rows)
             pulls = space.basis @ found.z @ space.whitener
         if self.intercept and active.any():
             first = active.argmax()
@@ -86,7 +86,7 @@ class _Support:
     def any_separator(self) -> Vector | None:
         """The margins of some classifier that meets the constraints, by linear programming."""
         positive = isinstance(self.psi, Entropy)
-        features = self.X if positive else np.linalg.qr(row_space(self.X).loadings)[0]
+        features = self.X if positive else np.linalg.qr(row_space_in_any_units(self.X).loadings)[0]
         count = features.shape[1]
         signed = self.y[:, None] * np.column_stack([features, np.full(len(self.y), float(self.intercept))])
         on_simplex = isinstance(self.psi, Entropy) and self.psi.simplex

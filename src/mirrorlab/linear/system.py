@@ -8,8 +8,9 @@ from scipy import optimize
 from mirrorlab.errors import require
 from mirrorlab.linear.arrays import Array, Maps, Vector, norm, same_kind
 from mirrorlab.linear.losses import SQUARED, Loss
+from mirrorlab.linear.mixed_units import row_space_in_any_units
 from mirrorlab.linear.path import Path
-from mirrorlab.linear.rowspace import row_space, weighted_gram
+from mirrorlab.linear.rowspace import weighted_gram
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
 
@@ -63,7 +64,7 @@ class System:
         self.X, self.y, self.maps, self.loss, self.regularization = X, y, Maps(psi, X.shape[1]), loss, regularization
         self.tolerance = tol or TOLERANCE
         self.w0, self.z0 = self.maps.start(w0)
-        self.rows = row_space(X)
+        self.rows = row_space_in_any_units(X)
         self.size = norm(y) or norm(np.abs(X) @ np.abs(self.w0)) or 1.0
         self.target = self.rows.whitener @ y
         self.target += self.rows.whitener @ (y - self.rows.loadings @ self.target)

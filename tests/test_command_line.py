@@ -44,7 +44,7 @@ def test_a_run_by_hand_gets_its_own_folder_and_mlflow_run(capsys):
 
 def test_a_sweep_goes_on_past_a_diverged_run(capsys):
     with pytest.raises(SystemExit, match="diverged"):
-        mirrorlab("train", "-m", *TINY, "train.lr=1e30,0.01")
+        mirrorlab("train", *TINY, "-m", "train.lr=1e30,0.01")
     assert "diverged (the mean loss was" in capsys.readouterr().out
     assert [run.info.status for run in tracked()[1]] == ["FAILED", "FINISHED"]
     diverged, other = results()
@@ -95,6 +95,7 @@ def test_a_repeated_sweep_trains_every_cell_of_an_edited_model(monkeypatch):
     ("override", "message"),
     [
         ("potential=l7", "unknown potential 'l7': choose from"),
+        ("hydra/launcher=jobib", "unknown hydra/launcher 'jobib': choose from basic, joblib"),
         ("potential=null", "take a name"),
         ("potential=[l1,l2]", "potential takes one name"),
         ("repeats=3", "repeats=3 is for the pipeline"),

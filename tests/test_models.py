@@ -129,6 +129,12 @@ def test_a_model_that_cannot_work_gets_one_line(nets, name, message):
     assert "\n" not in str(caught.value)
 
 
+def test_a_script_that_exits_as_it_is_imported_is_named(nets):
+    nets.write_text("raise SystemExit(2)")
+    with pytest.raises(InputError, match=r"can't import .*nets.py, line 1"):
+        build("own.nets.Told")
+
+
 def test_only_names_that_import_nothing_are_built_in():
     assert all(map(is_builtin, ["resnet18", "resnet50", "torchvision.resnet18"]))
     assert not any(map(is_builtin, ["nets.Net", "torchvision.ops.MLP", "torchvision.", ""]))

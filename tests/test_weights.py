@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from commands import SMALL, assert_one_clean_run, client, enter, mirrorlab, outcome, results, tracked
+from commands import NETS, SMALL, assert_one_clean_run, client, enter, mirrorlab, outcome, results, tracked
 from conftest import TINY
 from PIL import Image
 from safetensors.torch import save_file
@@ -56,6 +56,14 @@ def test_a_users_class_is_imported_only_when_the_caller_names_it(digits):
         assert accuracy(load_model(folder, model), digits) == pytest.approx(result["metrics"]["test_accuracy"])
     with pytest.raises(InputError, match="don't fit this model"):
         load_model(folder, kind(3))
+
+
+def test_an_instance_that_needs_colour_takes_grey_as_it_did_in_training(digits):
+    source = "class Colour(nn.Sequential):\n    def __init__(self):\n        super().__init__({})\n"
+    Path("small_nets.py").write_text(NETS + source.format("nn.Conv2d(3, 10, 8), nn.Flatten()"))
+    mirrorlab("train", *SMALL, "model=small_nets.Colour", "precision=float32")
+    model = load_model(next(Path("runs").iterdir()), sys.modules["small_nets"].Colour())
+    assert accuracy(model, digits) == pytest.approx(results()[0]["metrics"]["test_accuracy"])
 
 
 def test_files_that_are_not_weights_get_a_short_error():

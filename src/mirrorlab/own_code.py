@@ -52,7 +52,7 @@ def blamed(failure: str, advice: str = "") -> Iterator[None]:
     """Shorten whatever a user's code raises to one line, with the place in their own files."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script may read the command line as it is imported
         frames = [
             f" ({Path(frame.filename).name}, line {frame.lineno})"
             for frame in traceback.extract_tb(error.__traceback__)

@@ -189,8 +189,8 @@ def config_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        group, _, name = str(error.missing_cfg_file).partition("/")
-        choices = ", ".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        choices = ", ".join(sorted([file.stem for file in (CONF / group).glob("*.yaml")] or error.options or []))
         raise InputError(f"unknown {group} {name!r}: choose from {choices}") from error
     except yaml.YAMLError as error:
         raise InputError(" ".join(str(error).split())) from error

@@ -57,7 +57,7 @@ class Plan(Callback):
         gpus = torch.cuda.device_count() if config.device in ("auto", "cuda") else 0
         asked = launcher.get("n_jobs", -1)
         room = gpus or (1 if str(config.device).startswith("cuda") else _cores())
-        at_once = int(min(cells, room if asked == -1 else joblib.effective_n_jobs(asked)))
+        at_once = int(min(cells, room if asked in (-1, 0) else joblib.effective_n_jobs(asked)))
         with read_write(launcher):
             if kind == "LocalLauncher":  # it hides every GPU that it is not told of
                 launcher.gpus_per_node = launcher.gpus_per_node or torch.cuda.device_count()

@@ -32,6 +32,8 @@ def main() -> None:
     # Without this, Hydra prints a traceback of its own and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     program = "python -m src.train" if sys.argv[0].endswith(".py") else "mirrorlab train"
+    # Hydra takes no -m between two overrides.
+    sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in ("-m", "--multirun"))
     # Lists the finished cells of a sweep until it ends, so that repeating an interrupted one skips them.
     cells = [word for word in sys.argv[1:] if not word.lstrip("+").startswith(("hydra/launcher", "hydra.launcher"))]
     finished = checkpoints("sweeps") / hashlib.sha256(repr(cells).encode()).hexdigest()[:16]

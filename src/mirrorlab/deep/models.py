@@ -45,10 +45,8 @@ def build_model(
             raise InputError(f"model {name} gives a {type(model).__name__}, which is not a torch.nn.Module")
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"model {name} has no weights to train")
-        # Hooks, because a wrapper would rename the weights, which must load into the plain class.
-        model.register_forward_hook(_logits)
         with blamed(f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice):
-            shapes = _fit_input(model, channels, size)
+            shapes = adapt(model, channels, size)
         if wrong := [shape for shape in shapes if shape != (2, classes)]:
             raise InputError(
                 f"model {name} must give logits of shape {(2, classes)} for 2 images of {classes} classes, and gives "
@@ -95,8 +93,10 @@ def _dotted(name: str) -> str:
     return name
 
 
-def _fit_input(model: nn.Module, channels: int, size: int) -> list[object]:
-    """Repeat grey over three channels if the model needs colour, and return what `_try` finds."""
+def adapt(model: nn.Module, channels: int, size: int) -> list[object]:
+    """Make the model give bare logits, and take grey if it needs colour. Returns what `_try` finds."""
+    # Hooks, because a wrapper would rename the weights, which must load into the plain class.
+    model.register_forward_hook(_logits)
     try:
         return _try(model, channels, size)
     except (RuntimeError, AssertionError, ValueError) as as_grey:

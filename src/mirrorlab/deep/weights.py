@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from mirrorlab.deep import checkpoint
 from mirrorlab.deep.images import CIFAR10_CLASSES, ImageSet, load_digits
-from mirrorlab.deep.models import DEFAULT_MODEL, build_model, is_builtin
+from mirrorlab.deep.models import DEFAULT_MODEL, adapt, build_model, is_builtin
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import FORMAT, Record, read_json, without_format, write_bytes
+from mirrorlab.own_code import blamed
 
 FILE, RELEASED_FILE = "weights.safetensors", "weights.pt"
 _RELEASED_STATISTICS = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)  # what 0.1.0 normalized CIFAR-10 by
@@ -114,7 +115,9 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
     """
     tensors, blueprint, config = read_weights(Path(source).expanduser())
     if isinstance(model, nn.Module):
-        network = model
+        network = model.cpu()
+        with blamed(f"the weights in {source} don't fit this model"), torch.random.fork_rng(devices=[]):
+            adapt(network, len(blueprint.mean), blueprint.size)
     elif model is not None or is_builtin(blueprint.model):
         require(1 <= blueprint.width <= 512, f"the width in {source}", blueprint.width, "from 1 to 512")
         network = replace(blueprint, model=model or blueprint.model).build(seed=0)

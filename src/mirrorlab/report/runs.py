@@ -215,10 +215,10 @@ def _order(value: object) -> tuple[float, str]:
 
 
 def _name(groups: Sequence[Group], differing: list[str]) -> None:
-    """By all that differs if that is little, and otherwise by enough to tell the groups apart."""
+    """By all that differs if that is little, and otherwise by the main choices and enough to tell the groups apart."""
     keys = [key for key in differing if key not in _LAST and not key.startswith("potential.")]
     if len(keys) > _MOST_IN_NAME:
-        keys = []
+        keys = [key for key in keys if key in _FIRST]
     for key in differing:
         if _distinct(groups, [*keys, key]) > _distinct(groups, keys):
             keys.append(key)

@@ -90,7 +90,7 @@ def test_another_potential_and_start_minimize_the_stated_objective():
 def test_the_root_of_a_squared_loss_reaches_ridge_if_no_residual_changes_sign():
     X, y, w = problem()
     X = torch.linalg.qr(X.T).Q.T  # orthogonal rows, so that each residual shrinks on its own
-    rmd = RMD(SMD([w], lr=0.5), SAMPLES, 2.0)
+    rmd = RMD(SMD([w], lr=0.5), SAMPLES, 2.0, signed=False)
     train(rmd, lambda i: (X[i] @ w - y[i]) ** 2 / 2, 200)
     assert distance(w, ridge(X, y, 2.0)) < 1e-9
 
@@ -100,7 +100,7 @@ def test_each_step_on_cross_entropy_is_that_of_a_plain_loop(seed, q, loss_weight
     X, scores, w = problem(3, seed=seed)
     labels = scores.argmax(1)
     w.data += 0.3
-    rmd = RMD(SMD([w], lr=0.2, potential=PNorm(q)), SAMPLES, loss_weight)
+    rmd = RMD(SMD([w], lr=0.2, potential=PNorm(q)), SAMPLES, loss_weight, signed=False)
     train(rmd, lambda i: cross_entropy(X[i] @ w, labels[i], reduction="none"), 3, batch_size)
 
     z, slacks = np.full(w.shape, 0.3 ** (q - 1)), np.zeros(SAMPLES)
@@ -119,7 +119,7 @@ def test_each_step_on_cross_entropy_is_that_of_a_plain_loop(seed, q, loss_weight
 
 def test_a_loss_of_zero_moves_the_slack_alone_and_nan_is_not_hidden():
     w = torch.ones(1, requires_grad=True)
-    rmd = RMD(SMD([w], lr=1.0), 1, 1.0)
+    rmd = RMD(SMD([w], lr=1.0), 1, 1.0, signed=False)
     rmd.parameter.data += 1
     rmd((w - 1) ** 2, [0]).backward()
     rmd.optimizer.step()
@@ -140,9 +140,34 @@ def test_accumulation_a_scaler_and_the_models_own_zero_grad_leave_the_limit_alon
     assert distance(w, ridge(X, y, 1.0)) < 1e-9
 
 
+def test_a_rate_set_by_hand_on_the_weights_alone_leaves_the_limit_alone():
+    X, y, w = problem()
+    rmd = RMD(SMD([w], lr=0.1), SAMPLES, 1.0, signed=True)
+    rmd.optimizer.param_groups[0].update(lr=1.0, momentum=0.5)
+    train(rmd, lambda i: X[i] @ w - y[i], 150)
+    assert distance(w, ridge(X, y, 1.0)) < 1e-9
+
+
+def test_training_goes_on_after_a_scaler_skips_an_overflow():
+    X, y, w = problem()
+    optimizer, scaler = SMD([w], lr=2.0), torch.amp.GradScaler("cpu")
+    rmd = RMD(optimizer, SAMPLES, 1.0, signed=True)
+    for step in range(150):
+        w.grad = None
+        scaler.scale(rmd((X @ w - y) * (torch.inf if step == 3 else 1), EVERY)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert distance(w, ridge(X, y, 1.0)) < 1e-9
+
+
+def test_the_caller_must_say_whether_residuals_or_losses_come():
+    with pytest.raises(TypeError, match="signed"):
+        RMD(SMD([torch.ones(1, requires_grad=True)]), 1, 1.0)
+
+
 def test_slacks_take_the_first_groups_rate_but_not_its_decay_or_narrow_type():
     group = {"params": [torch.ones(2, dtype=torch.bfloat16, requires_grad=True)], "lr": 0.25, "momentum": 0.5}
-    rmd = RMD(SMD([group], potential=PNorm(3), weight_decay=0.1, scaled=True), 1, 1.0)
+    rmd = RMD(SMD([group], potential=PNorm(3), weight_decay=0.1, scaled=True), 1, 1.0, signed=False)
     own = rmd.optimizer.param_groups[-1]
     assert (own["lr"], own["momentum"], own["weight_decay"], rmd.slacks.dtype) == (0.25, 0.5, 0, torch.float32)
 
@@ -152,7 +177,7 @@ def test_a_saved_run_resumes_bit_for_bit():
 
     def build(loss_weight):
         w = torch.full((WEIGHTS,), 0.1, dtype=torch.float64, requires_grad=True)
-        rmd = RMD(SMD([w], lr=0.1, potential=PNorm(3), momentum=0.5), SAMPLES, loss_weight)
+        rmd = RMD(SMD([w], lr=0.1, potential=PNorm(3), momentum=0.5), SAMPLES, loss_weight, signed=False)
         return w, rmd, lambda: train(rmd, lambda i: (X[i] @ w - y[i]) ** 2, 3)
 
     w, rmd, go_on = build(2.0)
@@ -177,11 +202,11 @@ def scheduled(optimizer):
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda w, rmd: RMD(torch.optim.Adam([w]), 3, 1.0), "must be a mirrorlab.SMD, got 'Adam'"),
-        (lambda w, rmd: RMD(SMD([w]), 0, 1.0), "samples must be at least 1"),
-        (lambda w, rmd: RMD(SMD([w]), 3, 0.0), "loss_weight must be finite and above 0"),
-        (lambda w, rmd: RMD(SMD([w], maximize=True), 3, 1.0), "maximize"),
-        (lambda w, rmd: RMD(scheduled(SMD([w])), 3, 1.0), "before the scheduler"),
+        (lambda w, rmd: RMD(torch.optim.Adam([w]), 3, 1.0, signed=False), "must be a mirrorlab.SMD, got 'Adam'"),
+        (lambda w, rmd: RMD(SMD([w]), 0, 1.0, signed=False), "samples must be at least 1"),
+        (lambda w, rmd: RMD(SMD([w]), 3, 0.0, signed=False), "loss_weight must be finite and above 0"),
+        (lambda w, rmd: RMD(SMD([w], maximize=True), 3, 1.0, signed=False), "maximize"),
+        (lambda w, rmd: RMD(scheduled(SMD([w])), 3, 1.0, signed=False), "before the scheduler"),
         (lambda w, rmd: rmd(w.mean(), [0, 1]), "no reduction"),
         (lambda w, rmd: rmd(w[:, None], [0, 1]), r"got \(2, 1\)"),
         (lambda w, rmd: rmd(w, [0, 3]), "from 0 to 2, got 3"),
@@ -190,14 +215,14 @@ def scheduled(optimizer):
         (lambda w, rmd: rmd(w[:0], []), "shape of indices"),
         (lambda w, rmd: rmd(-w, [0, 1]), "signed=True"),
         (lambda w, rmd: rmd.load_state_dict({**rmd.state_dict(), "format": 2}), "must be 1, got 2"),
-        (lambda w, rmd: rmd.load_state_dict(RMD(SMD([w]), 1, 1.0).state_dict()), "samples must be"),
+        (lambda w, rmd: rmd.load_state_dict(RMD(SMD([w]), 1, 1.0, signed=False).state_dict()), "samples must be"),
         (lambda w, rmd: rmd.load_state_dict(RMD(SMD([w]), 3, 1.0, signed=True).state_dict()), "signed must be True"),
     ],
 )
 def test_misuse_is_named(misuse, message):
     w = torch.ones(2, requires_grad=True)
     with pytest.raises(InputError, match=message):
-        misuse(w, RMD(SMD([w]), 3, 1.0))
+        misuse(w, RMD(SMD([w]), 3, 1.0, signed=False))
 
 
 def one_process(rank, folder):

@@ -19,15 +19,15 @@ class RMD:
     """Makes an `SMD` minimize D_ψ(w, w₀) + λ Σ Lᵢ(w), where it would otherwise fit every label, right or wrong.
 
     Sample i gets a slack sᵢ, and training fits rᵢ(w) = sᵢ under the potential ψ(w) + λ‖s‖²/2, with rᵢ = √(2Lᵢ).
-    The slacks join the optimizer as its last parameter group, at the rate and momentum of its first. So
+    The slacks join the optimizer as a parameter group, which follows the rate and momentum of its first. So
     schedulers, gradient accumulation and GradScaler treat them as they treat the weights.
 
     Args:
         optimizer: built already, and not yet given to a scheduler.
         samples: the size of the training set. For residuals of several outputs, (samples, outputs).
         loss_weight: λ. The smaller, the less closely the labels are fitted. Ridge's α is 1/λ.
-        signed: take the residuals rᵢ of the loss r²/2 in place of losses. Use it for regression: √(2L) loses
-            the sign, so a residual that crosses 0 moves the limit, and by far under momentum. Cross-entropy never does.
+        signed: True for regression: calls take the residuals rᵢ of the loss r²/2. False for a loss with no sign to
+            lose, such as cross-entropy: calls take the losses. It has no default, as the wrong one gives a wrong fit.
 
     >>> w = torch.zeros(1, requires_grad=True)
     >>> optimizer = SMD([w], lr=0.5)
@@ -44,9 +44,7 @@ class RMD:
     limit: each sample of a batch keeps its own residual, and steps are damped so that no λ makes the slacks diverge.
     """
 
-    def __init__(
-        self, optimizer: SMD, samples: int | tuple[int, ...], loss_weight: float, *, signed: bool = False
-    ) -> None:
+    def __init__(self, optimizer: SMD, samples: int | tuple[int, ...], loss_weight: float, *, signed: bool) -> None:
         require(isinstance(optimizer, SMD), "optimizer", type(optimizer).__name__, "a mirrorlab.SMD")
         shape = tuple(samples) if isinstance(samples, tuple) else (samples,)
         require(bool(shape) and min(shape) >= 1, "samples", samples, "at least 1")
@@ -64,9 +62,16 @@ class RMD:
         self._group = len(optimizer.param_groups)
         plain = {"potential": PNorm(2), "weight_decay": 0.0, "scaled": False, "reach": None, "maximize": False}
         optimizer.add_param_group({"params": [self.parameter], **plain, **{k: first[k] for k in _SHARED_SETTINGS}})
-        self.parameter.register_hook(_averaged_over_processes)
+        # If GradScaler skips a step for its NaN, nothing may clear this gradient, and all later steps would be skipped.
+        self.parameter.register_hook(lambda gradient: _averaged_over_processes(gradient.nan_to_num(0, 0, 0)))
+        optimizer.register_step_pre_hook(lambda *_: self._follow_the_weights())
         # A loop that calls model.zero_grad() would never clear this gradient.
         optimizer.register_step_post_hook(lambda *_: setattr(self.parameter, "grad", None))
+
+    def _follow_the_weights(self) -> None:
+        """Slacks at another rate than the weights' would amount to another λ."""
+        groups = self.optimizer.param_groups
+        groups[self._group].update({name: groups[0][name] for name in _SHARED_SETTINGS})
 
     @property
     def slacks(self) -> Tensor:
@@ -86,7 +91,7 @@ class RMD:
         slacks = self.parameter[indices.to(self.parameter.device)] / math.sqrt(self.loss_weight)
         misfit = (losses if self.signed else _root(losses)) - slacks.to(losses.device)
         # Dividing by B + η/λ in place of B keeps a slack from overshooting its residual.
-        rate = self.optimizer.param_groups[self._group]["lr"]
+        rate = self.optimizer.param_groups[0]["lr"]
         return misfit.square().sum() / (2 * (len(indices) + rate / self.loss_weight))
 
     def _check(self, losses: Tensor, indices: Tensor) -> None:

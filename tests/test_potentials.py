@@ -2,6 +2,7 @@ import doctest
 import math
 import sys
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -129,6 +130,17 @@ def test_curvature_is_the_jacobian_of_inverse(name, knob, seed):
         torch.testing.assert_close(Potential.curvature(psi, z.clone(), rows), expected)
 
 
+def test_a_large_float32_tensor_stays_on_the_simplex():
+    psi, z = Entropy(simplex=True), 3 * torch.randn(2_000_000, generator=torch.Generator().manual_seed(0))
+    w = psi.inverse(z)
+    assert float(w.double().sum()) == pytest.approx(1, abs=1e-6)
+    torch.testing.assert_close(psi.inverse(psi.mirror(w)).double(), z.double().softmax(0), rtol=1e-5, atol=0)
+
+
+def test_a_quadratic_takes_any_numpy_view():
+    assert Quadratic(np.array([1.0, 2.0])[::-1]).mirror(torch.ones(2)).tolist() == [2, 1]
+
+
 def test_a_stored_dual_decides_the_divergence_where_mirror_cannot():
     a, b = torch.tensor([2.0, 1.0]), torch.tensor([0.0, 1.0])
     assert ElasticNet(1).divergence(a, b).item() == 4
@@ -145,6 +157,7 @@ def test_a_stored_dual_decides_the_divergence_where_mirror_cannot():
         (lambda: Entropy().mirror(torch.tensor([1.0, -2.0])), "positive weights"),
         (lambda: Entropy().value(torch.tensor([1.0, -2.0])), "positive weights"),
         (lambda: Entropy(simplex=True).mirror(torch.ones(2)), "sum to 1, got 2"),
+        (lambda: Quadratic([[1e9, 0, 0], [0, 1, 0.9], [0, -0.9, 1]]), r"not symmetric: H\[1, 2\]"),
         (lambda: Quadratic([[1, 2], [3, 4]]), r"not symmetric: H\[0, 1\] is 2 and H\[1, 0\] is 3"),
         (lambda: Quadratic([[1, 2], [2, 1]]), "not positive definite: its eigenvalues run from -1 to 3"),
         (lambda: Quadratic([[0.1, 0.3], [0.3, 0.9]]), "not positive definite"),

@@ -100,7 +100,11 @@ class _Logarithmic(Potential):
         return w.log().clamp_min(_LOG_OF_ZERO)
 
     def inverse(self, z: Tensor) -> Tensor:
-        return z.exp() if self.separable else z.flatten().softmax(0).reshape(z.shape)
+        if self.separable:
+            return z.exp()
+        # torch's softmax adds up in order, which in float32 leaves a million weights 1e-4 off the simplex.
+        shares = self.canonical(z).exp()
+        return shares / shares.sum()
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
         w = self.inverse(z)

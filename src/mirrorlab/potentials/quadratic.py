@@ -3,6 +3,7 @@
 import math
 from typing import Any, final
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -11,7 +12,7 @@ from mirrorlab.errors import InputError, require
 from mirrorlab.files import digest
 from mirrorlab.potentials.base import Potential, at_least_float32
 
-_ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave
+_ASYMMETRY = 1e-4  # of √(HᵢᵢHⱼⱼ), which bounds an entry: what inverting a matrix in float32 can leave
 
 
 @final
@@ -93,6 +94,7 @@ class Quadratic(Potential):
 
 def _validated(given: ArrayLike | Tensor) -> Tensor:
     try:
+        given = given if isinstance(given, Tensor) else np.array(given, np.float64)  # torch refuses a reversed view
         H = torch.asarray(given, dtype=torch.float64, device="cpu", copy=True, requires_grad=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"H must be an array of numbers: {error}") from error
@@ -104,8 +106,9 @@ def _validated(given: ArrayLike | Tensor) -> Tensor:
         if H.min() <= 0:
             raise InputError(f"H is not positive definite: entry {int(H.argmin())} of its diagonal is {H.min():g}")
         return H
-    gaps = (H - H.T).abs()
-    if gaps.max() > _ASYMMETRY * H.abs().max():
+    sizes = H.diagonal().abs().sqrt()
+    gaps = (H - H.T).abs() - _ASYMMETRY * sizes.outer(sizes)
+    if gaps.max() > 0:
         i, j = divmod(int(gaps.argmax()), len(H))
         raise InputError(f"H is not symmetric: H[{i}, {j}] is {H[i, j]:g} and H[{j}, {i}] is {H[j, i]:g}")
     return (H + H.T) / 2

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from mirrorlab import PNorm
+from mirrorlab import Entropy, PNorm
 from mirrorlab.errors import InputError
 from mirrorlab.linear import classify, max_margin, normalized_margin
 
@@ -146,3 +146,11 @@ def test_bad_labels_are_named(method):
         method([[1.0], [2.0]], [0, 1], PNorm(2))
     with pytest.raises(InputError, match="both"):
         method([[1.0], [2.0]], [1, 1], PNorm(2), intercept=True)
+
+
+@pytest.mark.parametrize("unit", [1e-10, 1e10])
+def test_whether_positive_weights_separate_does_not_depend_on_units(unit):
+    X = np.random.default_rng(0).normal(size=(40, 6))
+    found, usual = (max_margin(X * size, np.sign(X[:, 0]), Entropy(), at=size) for size in (unit, 1))
+    assert found.converged
+    np.testing.assert_allclose(found.w, usual.w, rtol=1e-6)

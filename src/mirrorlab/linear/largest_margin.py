@@ -86,11 +86,13 @@ class _Support:
     def any_separator(self) -> Vector | None:
         """The margins of some classifier that meets the constraints, by linear programming."""
         positive = isinstance(self.psi, Entropy)
-        features = self.X if positive else np.linalg.qr(row_space_in_any_units(self.X).loadings)[0]
+        sizes = np.abs(self.X).max(axis=0) if positive else np.ones(1)  # the program's tolerances are absolute
+        sizes[sizes == 0] = 1
+        features = self.X / sizes if positive else np.linalg.qr(row_space_in_any_units(self.X).loadings)[0]
         count = features.shape[1]
         signed = self.y[:, None] * np.column_stack([features, np.full(len(self.y), float(self.intercept))])
         on_simplex = isinstance(self.psi, Entropy) and self.psi.simplex
-        total = {"A_eq": [[1] * count + [0]], "b_eq": [1 / self.at]} if on_simplex else {}
+        total = {"A_eq": [[*(sizes.max() / sizes), 0]], "b_eq": [sizes.max() / self.at]} if on_simplex else {}
         bounds = [(0 if positive else None, None)] * count + [(None, None)]
         found = optimize.linprog(np.zeros(count + 1), -signed, -np.ones(len(self.y)), bounds=bounds, **total)
         return self.at * np.maximum(signed @ found.x, 1) if found.success else None

@@ -1,3 +1,6 @@
+import copy
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -33,8 +36,18 @@ def test_the_claims_hold_and_the_section_quotes_the_result(small):
     assert not failed(result)
     assert [run["status"] for run in result["runs"]] == [FITTED] * 10
     finding = drawn_section("adaptive", result).finding
-    assert f"{result['runs'][0]['metrics']['test_error']:.2f} for SGD" in finding
-    assert "within 1% of that for Newton and L-BFGS" in finding
+    assert f"SGD's test error of {result['runs'][0]['metrics']['test_error']:.2f} is " in finding
+    assert "within 1% of Newton's and L-BFGS's" in finding
+
+
+def test_the_finding_says_which_way_sgd_differs(small):
+    result = copy.deepcopy(small[1])
+    for truth, shift in enumerate((1, -0.01)):
+        for sgd, adam in zip(trials(result, "SGD", truth), trials(result, "Adam", truth), strict=True):
+            adam["test_error"] = sgd["test_error"] + 5 * shift
+    first, second = drawn_section("adaptive", result).finding.split("When all")
+    assert re.search("lower than [^,]*Adam's", first)
+    assert re.search("higher than [^,]*Adam's", second)
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adagrad", "Adam"])

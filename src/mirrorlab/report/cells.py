@@ -1,16 +1,18 @@
 """Stored measurements as text."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 MISSING = "–"
 
 
 def number(value: float | None, spec: str = ".1e") -> str:
-    return MISSING if value is None else format(value, spec)
+    # With the z option, what rounds to zero is never printed as "-0.000".
+    return MISSING if value is None else format(value, re.sub(r"^\+?(?=\.\d+[f%])", r"\g<0>z", spec))
 
 
 def span(bounds: Sequence[float] | None, spec: str = ".2f") -> str:
-    return MISSING if bounds is None else f"{bounds[0]:{spec}} to {bounds[1]:{spec}}"
+    return MISSING if bounds is None else " to ".join(number(end, spec) for end in bounds)
 
 
 def listed(items: Iterable[str]) -> str:

@@ -32,15 +32,15 @@ def claims_sections(studies: Mapping[str, Record]) -> list[Section]:
     rows = [
         [
             claim["claim"],
-            claim["study"],
+            "holds" if claim["holds"] else "FAILS",
             "not measured" if claim["measured"] is None else f"{claim['measured']:.3g}",
             f"{'≥' if claim['at_least'] else '≤'} {claim['tolerance']:.3g}",
-            "holds" if claim["holds"] else "FAILS",
+            claim["study"],
         ]
         for claim in claims
     ]
     failed = [claim["claim"].rstrip(".") for claim in claims if not claim["holds"]]
     finding = f"{len(claims) - len(failed)} of {len(claims)} claims hold, each measured on these runs."
     finding += f" These fail: {'; '.join(failed)}." if failed else ""
-    table = Table("claims", ["Claim", "Study", "Measured", "Tolerance", "Verdict"], rows)
+    table = Table("claims", ["Claim", "Verdict", "Measured", "Tolerance", "Study"], rows)
     return [Section("Checked claims", finding, [table])] if claims else []

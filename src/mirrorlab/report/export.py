@@ -1,6 +1,7 @@
 """Figures and tables as files that a paper or a spreadsheet can take."""
 
 import io
+import re
 from pathlib import Path
 
 import matplotlib
@@ -25,15 +26,20 @@ _LATEX = str.maketrans(
             "…": r"\dots{}",
         },
         **{sign: f"${sign}$" for sign in "<>|*["},
+        **{sign: f"${{}}^{{{plain}}}$" for sign, plain in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+", strict=True)},
+        **{sign: f"${{}}_{{{plain}}}$" for sign, plain in zip("₀₁₂₃₄₅₆₇₈₉ᵢⱼₖₜ", "0123456789ijkt", strict=True)},
         **{
-            sign: f"${maths}$"
-            for sign, maths in zip(
-                "αβγηκλνψΣℓ∞≤≥≈±×−†‖→·√∇²³⁴⁵⁶⁻¹₀₁₂ᵀ",
-                r"""\alpha \beta \gamma \eta \kappa \lambda \nu \psi \Sigma \ell \infty \le \ge \approx \pm \times -
-                \dagger \| \to \cdot \surd \nabla ^2 ^3 ^4 ^5 ^6 ^- ^1 _0 _1 _2 ^\top""".split(),  # noqa: SIM905
+            sign: f"$\\{name}{{}}$"
+            for sign, name in zip(
+                "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩℓ∞≤≥≈≠≻±×†‖→←·√∇∂∈",
+                """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon
+                phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega ell infty le ge approx ne succ pm
+                times dagger Vert to gets cdot surd nabla partial in""".split(),  # noqa: SIM905
                 strict=True,
             )
         },
+        "−": "$-$",
+        "ᵀ": r"${}^\top$",
     }
 )
 
@@ -52,10 +58,17 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     return content
 
 
+def _latex(text: str) -> str:
+    signed = re.sub(r"(?<![^\s(])-(?=\d)", "−", text)  # or TeX would set a hyphen
+    return signed.translate(_LATEX)
+
+
 def save_table(table: Table, folder: Path) -> None:
     """As CSV, and as a LaTeX tabular for the booktabs package."""
     write_csv(folder / f"{table.name}.csv", table.header, table.rows)
-    header, *rows = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in (table.header, *table.rows))
-    columns = "l" + "r" * (len(table.header) - 1)
+    header, *rows = (" & ".join(_latex(cell) for cell in row) + r" \\" for row in (table.header, *table.rows))
+    # A column of sentences wraps, or it would run off the page.
+    wraps = [any(len(row[place]) > 60 for row in table.rows) for place in range(len(table.header))]
+    columns = "".join(r"p{0.45\linewidth}" if wrap else "r" if place else "l" for place, wrap in enumerate(wraps))
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
     write_text(folder / f"{table.name}.tex", "\n".join([*lines, r"\end{tabular}", ""]))

@@ -8,7 +8,8 @@ from matplotlib.lines import Line2D
 
 from mirrorlab.files import Record
 from mirrorlab.outcome import DIVERGED, FITTED
-from mirrorlab.report.drawing import colour, grid, mark_empty, shade
+from mirrorlab.report.cells import listed
+from mirrorlab.report.drawing import FAILURE, colour, grid, mark_empty, shade
 from mirrorlab.report.parts import Plate
 from mirrorlab.report.results import Results
 
@@ -17,7 +18,7 @@ _LOSS = "‖Xw − y‖²"
 
 
 def linear_plates(results: Results) -> list[Plate]:
-    makers = (_curves_by_potential, _weights_by_potential, _curves_by_ratio, _weights_by_ratio)
+    makers = (_weights_by_potential, _curves_by_potential, _curves_by_ratio, _weights_by_ratio)
     return [make(results) for make in makers]
 
 
@@ -37,16 +38,15 @@ def _histogram(panel: Axes, cell: Record, color: Any) -> None:
     panel.stairs(counts, edges, fill=True, color=color)
     panel.locator_params(nbins=3)
     if cell["status"] != FITTED:
-        panel.text(
-            1,
-            1,
-            cell["status"],
-            transform=panel.transAxes,
-            ha="right",
-            va="bottom",
-            fontsize=7,
-            color="firebrick",
-        )
+        panel.text(1, 1, cell["status"], transform=panel.transAxes, ha="right", va="bottom", fontsize=9, color=FAILURE)
+
+
+def near_zero(results: Results) -> str:
+    """Each potential's share of weights below a tenth of their root mean square."""
+    cells = {name: results.cell(name, results.compared_samples) for name in results.names}
+    sizes = {name: np.abs(cell["weights"]) for name, cell in cells.items() if cell["status"] != DIVERGED}
+    shares = [f"{np.mean(w < 0.1 * np.sqrt(np.mean(w**2))):.0%} under {name}" for name, w in sizes.items()]
+    return listed(shares) if shares else "unknown, as all diverged"
 
 
 def _ratio(cell: Record) -> str:
@@ -60,31 +60,27 @@ def _curves_by_potential(results: Results) -> Plate:
         _curve(panel, cell, results.label(name), colour(name))
     panel.set(xlabel="iteration", ylabel=_LOSS)
     panel.legend(frameon=False)
-    fitted = [name for name, cell in cells.items() if cell["status"] == FITTED]
     caption = (
-        f"Learning curves by potential, at n = {results.compared_samples}. A solid curve has reached an "
-        f"exact fit (here: {', '.join(fitted) or 'none'}). A dashed one has not: for q > 2 the step in w grows "
-        "without bound near w = 0, which slows convergence."
+        f"Learning curves by potential, at n = {results.compared_samples}. A solid curve has reached an exact fit, and "
+        "a dashed one has not."
     )
+    short = [name for name, cell in cells.items() if cell["status"] != FITTED]
+    if any(results.study["potentials"][name].get("q", 0) > 2 for name in short):
+        caption += " For q > 2 the step in w grows without bound near w = 0, which slows convergence."
     return Plate("linear_curves_by_potential", figure, caption)
 
 
 def _weights_by_potential(results: Results) -> Plate:
     figure, [panels] = grid(1, len(results.names), 2.6)
-    shares = []
     for panel, name in zip(panels, results.names, strict=True):
-        cell = results.cell(name, results.compared_samples)
-        _histogram(panel, cell, colour(name))
-        panel.set_title(results.label(name), fontsize=10, pad=12)
+        _histogram(panel, results.cell(name, results.compared_samples), colour(name))
+        panel.set_title(results.label(name), fontsize=10, pad=14)
         panel.set_xlabel("|w|")
-        if cell["status"] != DIVERGED:
-            sizes = np.abs(cell["weights"])
-            shares.append(f"{name} {np.mean(sizes < 0.1 * np.sqrt(np.mean(sizes**2))):.0%}")
     panels[0].set_ylabel("weights")
     caption = (
-        f"Final |w| by potential, from the same data and start (n = {results.compared_samples}). Look for a pile at "
-        "zero under small q, and for the mass to move outward as q grows. Share of weights below a tenth of their root "
-        f"mean square: {', '.join(shares) or 'none to show'}. A run that stopped short is not at the theorem's limit."
+        f"The sizes of the final weights, from the same data and start (n = {results.compared_samples}). The share "
+        f"near zero (below a tenth of the root mean square) is {near_zero(results)}. A run that stopped short is not "
+        "at the fit that theory predicts."
     )
     return Plate("linear_weights_by_potential", figure, caption)
 
@@ -104,9 +100,10 @@ def _curves_by_ratio(results: Results) -> Plate:
     keys = [Line2D([], [], color=shade(index, len(counts))) for index in range(len(counts))]
     figure.legend(keys, ratios, loc="outside upper center", ncols=len(counts), frameon=False)
     panels[0].set_ylabel(_LOSS)
+    fits = [sum(results.cell(name, samples)["status"] == FITTED for name in results.names) for samples in counts]
     caption = (
-        "Learning curves by ratio ν = weights / samples. Look for convergence to worsen as ν falls to 1, where the "
-        "system is square and badly conditioned. Dashed curves did not reach an exact fit."
+        "Learning curves by ratio ν = weights / samples. Only solid curves reached an exact fit: "
+        f"{listed(f'{count} at {ratio}' for count, ratio in zip(fits, ratios, strict=True))}."
     )
     return Plate("linear_curves_by_ratio", figure, caption)
 
@@ -119,10 +116,10 @@ def _weights_by_ratio(results: Results) -> Plate:
         for panel, samples in zip(row, counts, strict=True):
             _histogram(panel, results.cell(name, samples), colour(name))
     for top, bottom, samples in zip(panels[0], panels[-1], counts, strict=True):
-        top.set_title(_ratio(results.cell(results.names[0], samples)), fontsize=10, pad=12)
+        top.set_title(_ratio(results.cell(results.names[0], samples)), fontsize=10, pad=14)
         bottom.set_xlabel("|w|")
     caption = (
-        "Final |w| by potential (rows) and ratio (columns). Each panel has its own axes: read along a row to see the "
-        "weights spread out as ν falls and there are more equations to satisfy."
+        "Final |w| by potential (rows) and ratio (columns). Each panel has its own axes: compare the shapes down a "
+        "column, and the sizes along a row, where a smaller ν means more equations to satisfy."
     )
     return Plate("linear_weights_by_ratio", figure, caption)

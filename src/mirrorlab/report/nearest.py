@@ -1,6 +1,7 @@
 """Is the solution the nearest interpolator? Tables of D_ψ(final, start), and their verdict."""
 
 from mirrorlab.files import Record
+from mirrorlab.report.cells import listed
 from mirrorlab.report.results import Results
 
 
@@ -15,7 +16,10 @@ def tabulate(results: Results) -> Record:
             by_start = {str(seed): found.get((psi, seed, psi, start)) for seed in seeds}
             across_potentials.append(_row(psi, start, psi, by_potential))
             across_starts.append(_row(psi, start, str(start), by_start))
-    verdict = f"Across potentials, {_tally(across_potentials)}. Across starts, {_tally(across_starts)}."
+    verdict = (
+        "By its own potential's measure, a run should end nearer its start than other runs do. "
+        f"Against other potentials, {_tally(across_potentials)}. Against other starts, {_tally(across_starts)}."
+    )
     return {"verdict": verdict, "across_potentials": across_potentials, "across_starts": across_starts}
 
 
@@ -29,11 +33,7 @@ def _row(psi: str, start: int, own: str, distances: dict[str, float | None]) -> 
 def _tally(rows: list[Record]) -> str:
     tested = [row for row in rows if row["holds"] is not None]
     if not tested:
-        return "the claim is not tested, as that needs two runs that fit"
+        return "that is not tested, as it needs two runs that fit"
     failed = sorted({row["under"] for row in tested if not row["holds"]})
-    count = f"{sum(row['holds'] for row in tested)} of {len(tested)} rows"
-    return (
-        f"the claim holds in only {count}: it fails under {', '.join(failed)}"
-        if failed
-        else f"the claim holds in {count}"
-    )
+    count = f"it does in {sum(row['holds'] for row in tested)} of {len(tested)} cases"
+    return count + f", failing under {listed(failed)}" * bool(failed)

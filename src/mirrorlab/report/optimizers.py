@@ -1,18 +1,20 @@
 """Do adaptive optimizers give networks that generalize worse than SGD's?"""
 
 import statistics
+from itertools import cycle
 
 from mirrorlab.files import Record
 from mirrorlab.intervals import ALPHA, interval
-from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import number, span
-from mirrorlab.report.drawing import colour, grid
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, colour
+from mirrorlab.report.generalization import FEWEST_SEEDS
+from mirrorlab.report.network_figures import training_plate
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.results import Results
 from mirrorlab.report.spread import verdict
 
 SGD = "l2"
-_STYLES = (("0.1", "s"), ("0.55", "^"), ("0.3", "D"))
 
 
 def compare_optimizers(results: Results) -> Record:
@@ -31,6 +33,7 @@ def compare_optimizers(results: Results) -> Record:
             "fitted": len(fitted),
             "epochs": statistics.fmean(run["metrics"]["epochs"] for run in fitted) if fitted else None,
             "accuracy": statistics.fmean(map(results.accuracy, fitted)) if fitted else None,
+            "pairs": len(gaps),
             "gap": statistics.fmean(gaps) if gaps else None,
             "gap_interval": interval(gaps, ALPHA / max(len(results.rivals), 1), results.one_image),
         }
@@ -68,25 +71,14 @@ def _title(name: str) -> str:
 def _outcome(name: str, entry: Record, held: str) -> str:
     if entry["gap"] is None:
         return f"{_title(name)} is not compared, as that needs a seed at which it and {SGD} both fit."
-    relation = verdict(entry["gap_interval"])
-    return f"{_title(name)}'s {held} accuracy is {relation} SGD's ({entry['gap']:+.2f} points)."
+    gap = f"{number(entry['gap'], '+.2f')} points"
+    if entry["pairs"] < FEWEST_SEEDS:
+        return f"{_title(name)}'s {held} accuracy is {gap} from SGD's, on too few seeds to judge."
+    return f"{_title(name)}'s {held} accuracy is {verdict(entry['gap_interval'])} SGD's ({gap})."
 
 
 def _curves(results: Results) -> Plate:
-    figure, [[left, right]] = grid(1, 2, 3.4)
-    styles = {SGD: (colour(SGD), "o")} | {name: _STYLES[i % len(_STYLES)] for i, name in enumerate(results.rivals)}
-    for name, runs in {SGD: results.runs(SGD), **results.rivals}.items():
-        color, marker = styles[name]
-        for index, run in enumerate(run for run in runs if run["status"] != DIVERGED):
-            style = {"color": color, "linewidth": 1, "linestyle": "-" if run["status"] == FITTED else "--"}
-            style |= {"marker": marker if len(run["curve"]) < 30 else "", "markersize": 4}
-            for panel, key in ((left, "loss"), (right, f"{results.held_out}_accuracy")):
-                rows = [row for row in run["curve"] if key in row]
-                values = [row[key] if panel is left else max(100 - row[key], results.one_image / 2) for row in rows]
-                panel.plot([row["epoch"] for row in rows], values, label=None if index else _title(name), **style)
-    for panel, title in ((left, "training loss"), (right, f"{results.held_out} error (%)")):
-        panel.set(xlabel="epoch", ylabel=title, yscale="log" if panel.lines else "linear")
-    if left.lines:
-        left.legend(frameon=False)
-    caption = f"Training on {results.study['images']} by optimizer, one line for each seed. Dashed runs did not fit."
-    return Plate("optimizer_curves", figure, caption)
+    series = [(_title(SGD), results.runs(SGD), colour(SGD))] if results.runs(SGD) else []
+    colours = cycle((BLACK, GREY, BROWN))
+    series += [(_title(name), runs, next(colours)) for name, runs in results.rivals.items()]
+    return training_plate("optimizer_curves", results, series)

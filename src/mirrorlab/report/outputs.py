@@ -19,11 +19,11 @@ def write_outputs(results: Results, folder: Path) -> None:
     _write_curves(results, folder / "plots")
 
     sections = [
-        *claims_sections(results.studies),
         *([published_sections.linear_section(results)] if results.linear else []),
         *(study_section(name, result) for name, result in results.studies.items()),
         *published_sections.network_sections(results, summary),
         *([optimizers_section(results, summary)] if results.rivals else []),
+        *claims_sections(results.studies),
         published_sections.provenance(results, summary),
     ]
     changes = [f"Changed from study={summary['study']}: {', '.join(results.departures)}."] * bool(results.departures)

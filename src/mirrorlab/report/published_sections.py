@@ -3,18 +3,19 @@
 from mirrorlab.files import Record
 from mirrorlab.outcome import FITTED
 from mirrorlab.report import linear_figures, network_figures, tables
+from mirrorlab.report.cells import listed
 from mirrorlab.report.parts import Section
 from mirrorlab.report.results import Results
 
 
 def introduction(results: Results, summary: Record) -> str:
-    potential = " They use the scaled potential s²ψ(w/s), with one s for each tensor, which is not the published one."
-    remark = potential if summary["scaled"] else ""
-    seeds = ", ".join(map(str, results.study["seeds"]))
     return (
-        "A model with more weights than data has many perfect fits, and mirror descent's potential decides which one "
-        f"training finds. Under study={summary['study']}, the network is {results.model}, with "
-        f"{summary['parameters']:,} parameters, on {summary['data']}, with seeds {seeds}.{remark}"
+        "A model with more weights than data can fit its training set perfectly in many ways. Stochastic mirror "
+        "descent (SMD) is gradient descent with a choice of potential ψ, and that choice decides which fit training "
+        "finds. The usual ψ is Σ|w|^q / q, where q = 2 gives plain SGD. This report tries "
+        f"{listed(map(results.label, results.names))}, on linear models and on {results.model} with "
+        f"{summary['data']} (study={summary['study']}{', with scaled potentials' * summary['scaled']}). "
+        "“Published” refers to Sahoo (2020)."
     )
 
 
@@ -24,18 +25,25 @@ def network_sections(results: Results, summary: Record) -> list[Section]:
 
 def _accuracy(results: Results, summary: Record) -> Section:
     key, networks = f"{summary['held_out']}_accuracy", summary["networks"]
-    means = [f"{name} {entry['mean'][key]:.2f}%" for name, entry in networks.items() if entry["mean"]]
+    means = [f"{entry['mean'][key]:.2f}% under {name}" for name, entry in networks.items() if entry["mean"]]
     finding = (
         f"{sum(entry['fitted'] for entry in networks.values())} of {len(results.networks)} runs fit their training "
-        f"set. Mean {summary['held_out']} accuracy: {', '.join(means) or 'none, as all diverged'}."
+        f"set. Mean {summary['held_out']} accuracy is {listed(means) if means else 'unknown, as all diverged'}."
     )
     note = (
         "Means over the seeds that did not diverge. Running accuracy is counted during the last epoch, on augmented "
         "images if there are any. Clean accuracy is measured afterwards, in evaluation mode. A run is fitted once its "
         f"{results.recipe['fit_on']} accuracy passes {results.recipe['target_accuracy']}%. Seconds leave out compiling."
     )
-    parts = (tables.accuracy_table(results, summary)._replace(note=note), network_figures.curves_plate(results))
-    return Section(f"Networks on {summary['data']}", finding, parts)
+    setting = (
+        f"The network is {results.model}, with {summary['parameters']:,} parameters. "
+        f"Seeds: {listed(map(str, results.study['seeds']))}."
+    )
+    if summary["scaled"]:
+        setting += " It uses the scaled potential s²ψ(w/s), with one s for each tensor, which is not the published one."
+    table = tables.accuracy_table(results, summary)._replace(note=note)
+    parts = (setting, table, network_figures.curves_plate(results))
+    return Section(f"How well do networks learn {summary['data']}?", finding, parts)
 
 
 def _generalization(results: Results, summary: Record) -> Section:
@@ -56,8 +64,10 @@ def _sparsity(results: Results, summary: Record) -> Section:
     for name, entry in summary["networks"].items():
         if rows := entry["pruning"]:
             lost = [index for index, row in enumerate(rows) if row["accuracy"] < rows[0]["accuracy"] - 1]
-            kept.append(f"{name} {rows[lost[0] - 1 if lost else -1]['percent']:g}%")
-    finding = f"The most pruning of convolution weights that costs at most one point: {', '.join(kept) or 'none'}."
+            kept.append(f"{rows[lost[0] - 1 if lost else -1]['percent']:g}% under {name}")
+    finding = "No network was pruned."
+    if kept:
+        finding = f"For at most a point of accuracy, this share of convolution weights can be removed: {listed(kept)}."
     plates = [network_figures.weights_plate(results), network_figures.pruning_plate(results)]
     return Section("What does the potential do to a network's weights?", finding, plates)
 
@@ -69,10 +79,10 @@ def _nearest(results: Results, summary: Record) -> Section:
     )
     across = {"potentials": "Trained with {}", "starts": "Trained from start {}"}
     both = [
-        tables.distance_table(f"distances_across_{kind}", summary["nearest"][f"across_{kind}"], column)
+        tables.distance_table(f"distances_across_{kind}", summary["nearest"][f"across_{kind}"], column, kind)
         for kind, column in across.items()
     ]
-    return Section("Is a network the nearest interpolator?", summary["nearest"]["verdict"], [claim, *both])
+    return Section("Does a network stay as near its start as it can?", summary["nearest"]["verdict"], [claim, *both])
 
 
 def linear_section(results: Results) -> Section:
@@ -80,12 +90,16 @@ def linear_section(results: Results) -> Section:
     cells = [cell for sweep in results.linear.values() for cell in sweep["cells"]]
     short = [name for name in results.names if results.cell(name, samples)["status"] != FITTED]
     finding = (
-        f"At these rates, {sum(cell['status'] == FITTED for cell in cells)} of {len(cells)} runs reach an exact fit. "
-        + (f"At n = {samples}, these do not: {', '.join(short)}." if short else f"At n = {samples}, all do.")
+        f"On {samples} samples, the share of weights that end near zero is {linear_figures.near_zero(results)}."
+        + f" At their fixed rates, {listed(short)} did not reach an exact fit." * bool(short)
     )
-    note = "The final ‖Xw − y‖² for n synthetic samples. A † marks a run that stopped short of an exact fit."
+    note = (
+        f"The final ‖Xw − y‖² for n synthetic samples. {sum(cell['status'] == FITTED for cell in cells)} of "
+        f"{len(cells)} runs reach an exact fit, and a † marks one that stopped short."
+    )
     table = tables.linear_table(results)._replace(note=note)
-    return Section("Linear models at fixed rates", finding, [table, *linear_figures.linear_plates(results)])
+    first, *others = linear_figures.linear_plates(results)
+    return Section("What does the potential do to a linear model's weights?", finding, [first, table, *others])
 
 
 def provenance(results: Results, summary: Record) -> Section:

@@ -1,5 +1,6 @@
 """The result files of one study, and the questions that every part of the report asks of them."""
 
+import statistics
 from dataclasses import dataclass, field
 
 from mirrorlab.files import Record
@@ -67,6 +68,13 @@ class Results:
     def finite_runs(self, name: str) -> list[Record]:
         return [run for run in self.runs(name) if run["status"] != DIVERGED]
 
+    def pruning(self, name: str) -> list[Record]:
+        """The mean accuracy at each share of weights pruned."""
+        return [
+            {"percent": rows[0]["percent"], "accuracy": statistics.fmean(row["accuracy"] for row in rows)}
+            for rows in zip(*(run["pruning"] for run in self.finite_runs(name)), strict=True)
+        ]
+
     def accuracy(self, run: Record) -> float:
         return run["metrics"][f"{self.held_out}_accuracy"]
 
@@ -101,4 +109,10 @@ class Results:
             for cell in sweep["cells"]
             if cell["status"] == DIVERGED
         ]
-        return networks + cells
+        claims = [
+            f"A claim of the {name} study fails: {claim['claim'].rstrip('.')}."
+            for name, result in self.studies.items()
+            for claim in result["claims"]
+            if not claim["holds"]
+        ]
+        return networks + cells + claims

@@ -49,16 +49,9 @@ def _networks(results: Results, name: str) -> Record:
         "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
         "interval": interval([results.accuracy(run) for run in finite], least_deviation=results.one_image),
         "published": results.published(name),
-        "pruning": mean_pruning(finite),
+        "pruning": results.pruning(name),
         "runs": [{key: run[key] for key in shown} | run["metrics"] for run in runs],
     }
-
-
-def mean_pruning(runs: list[Record]) -> list[Record]:
-    return [
-        {"percent": rows[0]["percent"], "accuracy": statistics.fmean(row["accuracy"] for row in rows)}
-        for rows in zip(*(run["pruning"] for run in runs), strict=True)
-    ]
 
 
 def headline(summary: Record) -> Record:

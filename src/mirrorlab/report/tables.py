@@ -40,7 +40,7 @@ def differences_table(summary: Record) -> Table:
     return Table("differences", header, rows)
 
 
-def distance_table(name: str, rows: list[Record], column: str) -> Table:
+def distance_table(name: str, rows: list[Record], column: str, rivals: str) -> Table:
     """`column` has a {} for the potential or start that a column's run used. A star marks the row's own run."""
     findings = {True: "yes", False: "no", None: "not tested"}
     body = [
@@ -52,7 +52,8 @@ def distance_table(name: str, rows: list[Record], column: str) -> Table:
         ]
         for row in rows
     ]
-    return Table(name, ["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"], body)
+    header = ["ψ", "Start", *(column.format(key) for key in rows[0]["distances"]), "Own run nearest?"]
+    return Table(name, header, body, f"Distances from the row's start, against runs with other {rivals}.")
 
 
 def linear_table(results: Results) -> Table:

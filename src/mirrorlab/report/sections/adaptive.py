@@ -5,12 +5,14 @@ import statistics
 from mirrorlab.files import Record
 from mirrorlab.intervals import interval
 from mirrorlab.outcome import FITTED
-from mirrorlab.report.drawing import grid
+from mirrorlab.report.cells import listed
+from mirrorlab.report.drawing import BLACK, BROWN, grid
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.report.spread import differences, mean_text, verdict
+from mirrorlab.report.spread import differences, mean_text, paired_verdict
 
 _MEASURES = {"norm": "‖x‖ / least norm", "off_row_space": "distance from row space / ‖x‖", "test_error": "test error"}
-_STYLES = (("#661100", "o"), ("#44aa99", "s"))
+_WHEN = {"even weights": "When large features matter most", "even effects": "When all features matter equally"}
+_STYLES = ((BLACK, "o"), (BROWN, "s"))
 # Runs that share a limit still differ a little at a finite loss, and enough seeds would make that significant.
 _SAME = 0.01
 
@@ -24,10 +26,12 @@ def section(result: Record) -> Section:
         f"method fits Ax = b from zero, with {settings['samples']} rows and {settings['weights']} Gaussian features "
         f"whose scales span a factor of {settings['scale_ratio']:g}. It is stopped where its training loss is exactly "
         f"{settings['target_loss']:g} of the first. The labels come from planted weights of two kinds. Even weights "
-        "are all of one size, which suits the least-norm fit. With even effects, small features have large weights, so "
+        "share one scale, which suits the least-norm fit. With even effects, small features have large weights, so "
         "that all matter equally. Newton uses the pseudo-inverse of the singular Hessian. The others are PyTorch's."
     )
-    return Section("Adaptive methods", finding, (protocol, _plate(truths), _table(truths)))
+    return Section(
+        "Do adaptive optimizers give worse linear models?", finding, (protocol, _plate(truths), _table(truths))
+    )
 
 
 def _values(cell: Record, key: str) -> list[float]:
@@ -41,19 +45,20 @@ def _changes(cell: Record, sgd: Record) -> list[float]:
 def _outcome(truth: str, cells: list[Record]) -> str:
     sgd, *others = cells
     if sgd["status"] != FITTED:
-        return f"With {truth}, SGD {sgd['status']}, so there is nothing to compare with."
+        return f"{_WHEN[truth]}, SGD {sgd['status']}, so there is nothing to compare with."
     base = statistics.fmean(_values(sgd, "test_error"))
     groups: dict[str, list[str]] = {}
     for cell in others:
+        name = cell["optimizer"]
         if cell["status"] != FITTED:
-            groups.setdefault("missing", []).append(f"{cell['optimizer']} ({cell['status']})")
+            groups.setdefault("not compared with", []).append(f"{name}'s ({cell['status']})")
         elif max(map(abs, _changes(cell, sgd))) <= _SAME * base:
-            groups.setdefault(f"within {_SAME:.0%} of that", []).append(cell["optimizer"])
+            groups.setdefault(f"within {_SAME:.0%} of", []).append(f"{name}'s")
         else:
-            named = f"{cell['optimizer']} ({statistics.fmean(_values(cell, 'test_error')):.2f})"
-            groups.setdefault(f"{verdict(interval(_changes(cell, sgd)))} that", []).append(named)
-    clauses = "; ".join(f"{relation} for {' and '.join(names)}" for relation, names in groups.items())
-    return f"With {truth}, the test error is {base:.2f} for SGD; {clauses}."
+            relation = paired_verdict(_values(sgd, "test_error"), _values(cell, "test_error"))
+            groups.setdefault(relation, []).append(f"{name}'s {statistics.fmean(_values(cell, 'test_error')):.2f}")
+    clauses = ", and ".join(f"{relation} {listed(names)}" for relation, names in groups.items())
+    return f"{_WHEN[truth]}, SGD's test error of {base:.2f} is {clauses}."
 
 
 def _plate(truths: dict[str, list[Record]]) -> Plate:

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mirrorlab.files import Record
-from mirrorlab.report.drawing import grid
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Slider, Table
 from mirrorlab.report.spread import band, differences, mean_text, paired_verdict
 
-_ERRORS = {"training": "#999999", "validation": "#44aa99", "test": "#661100"}
-_CLASSES = ("#6699cc", "#cc6677")
+_ERRORS = {"training": GREY, "validation": BROWN, "test": BLACK}
+_CLASSES = ("0.4", BROWN)
 _SLIDES = {1: 6.6e-1, 10: 1.1e-1, 100: 7.8e-3, 10**3: 3.7e-4, 10**4: 5.3e-5, 10**5: 5.5e-6, 10**6: 3.4e-7}  # residuals
 _AXIS = np.linspace(-1.1, 1.1, 120)
 
@@ -22,9 +22,9 @@ def section(result: Record) -> Section:
     trials = data["trials"]
     last, stopped, tuned = (_percents(trials, way) for way in ("last", "stopped", "tuned"))
     finding = (
-        f"Stopped on validation data, the SVM's test error is {statistics.fmean(stopped):.1f}%. That is "
-        f"{paired_verdict(stopped, last)} the last iterate's {statistics.fmean(last):.1f}%, and "
-        f"{paired_verdict(stopped, tuned)} the {statistics.fmean(tuned):.1f}% of the best explicit λ."
+        f"A classifier that is stopped early has a test error of {statistics.fmean(stopped):.1f}%. That is "
+        f"{paired_verdict(stopped, last)} the {statistics.fmean(last):.1f}% of training to the end, and "
+        f"{paired_verdict(stopped, tuned)} the {statistics.fmean(tuned):.1f}% of a tuned penalty."
     )
     if not all(trial["penalties_solved"] for trial in trials):
         finding += " Some of the fits with an explicit λ stopped short."
@@ -36,7 +36,7 @@ def section(result: Record) -> Section:
         f"intervals over the seeds ({len(trials)})."
     )
     parts = (protocol, _curves(data), _comparison(settings, trials), _boundaries(data), _slider(data))
-    return Section("Early termination", finding, parts)
+    return Section("Does stopping early help?", finding, parts)
 
 
 def _percents(trials: list[Record], way: str) -> list[float]:
@@ -65,12 +65,10 @@ def _curves(data: Record) -> Plate:
     explicit.invert_xaxis()
     tests = np.array([trial["test_error"] for trial in trials])
     caption = (
-        "Left: the scaled residual of each seed, beside what the slides report for their own data and solver. Middle: "
-        "errors against the iteration. Right: the test error of the exact minimizer as λ falls. The mean test error "
-        "is lowest at iteration "
-        f"{iterations[tests.mean(axis=0).argmin()]:,}, and an earlier iterate beats the last in "
-        f"{np.sum(tests.min(axis=1) < tests[:, -1])} of {len(trials)} seeds. Both of those are hindsight: the stopping "
-        "rule never sees the test data."
+        "First, the scaled residual of each seed, beside what the slides report for their own data and solver. Next, "
+        "errors against the iteration. Last, the test error of the exact minimizer as λ falls. The mean test error "
+        f"is lowest at iteration {iterations[tests.mean(axis=0).argmin()]:,}. That is hindsight: the stopping rule "
+        "never sees the test data."
     )
     return Plate("early_termination_curves", figure, caption)
 
@@ -100,7 +98,7 @@ def _comparison(settings: Record, trials: list[Record]) -> Table:
 def _boundary(panel: Axes, picture: Record, weights: list[float]) -> None:
     across, up = (_AXIS[:, None] ** powers for powers in np.transpose(picture["powers"]))
     scores = (up * weights) @ across.T
-    panel.contourf(_AXIS, _AXIS, scores, [-np.inf, 0, np.inf], colors=_CLASSES, alpha=0.22)
+    panel.contourf(_AXIS, _AXIS, scores, [-np.inf, 0, np.inf], colors=_CLASSES, alpha=0.16)
     if scores.min() < 0 < scores.max():
         panel.contour(_AXIS, _AXIS, scores, [0], colors="black", linewidths=1)
     points, labels = np.array(picture["points"]), np.array(picture["labels"])
@@ -122,7 +120,7 @@ def _boundaries(data: Record) -> Plate:
     figure, panels = grid(3, 3, 7.2)
     for panel, (title, error, weights) in zip(panels.flat, shown, strict=True):
         _boundary(panel, picture, weights)
-        panel.set_title(f"{title}: {error:.1%}", fontsize=11)
+        panel.set_title(f"{title}: {error:.1%}", fontsize=10)
     caption = (
         f"Decision boundaries and training points of seed {trial['seed']}, each with its test error. The last two are "
         "the models that the validation data chose."
@@ -141,4 +139,4 @@ def _slider(data: Record) -> Slider:
             f"training error {trial['training_error'][index]:.0%}, test error {trial['test_error'][index]:.1%}"
         )
         frames.append((label, figure))
-    return Slider("early_termination_slider", frames, f"The boundary of seed {trial['seed']} through the iterations.")
+    return Slider("early_termination_slider", frames, f"Drag to follow seed {trial['seed']} through training.")

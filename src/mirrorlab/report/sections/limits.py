@@ -9,7 +9,7 @@ from mirrorlab.report.cells import listed, number
 from mirrorlab.report.drawing import colour, grid, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
 
-_METHODS = {"published": "published protocol", "solve": "solve"}
+_METHODS = {"published": "published", "solve": "solve"}
 
 
 def section(result: Record) -> Section:
@@ -25,7 +25,7 @@ def section(result: Record) -> Section:
         f"seeds. A run within {result['data']['arrived']:g} counts as at the limit."
     )
     return Section(
-        "The published runs and their limits",
+        "Does training reach the fit that theory predicts?",
         " ".join(_finding(compared, method) for method in _METHODS),
         [
             f"Both methods get the published data and start, at {result['data']['samples']} samples. The published "
@@ -41,7 +41,7 @@ def _outcome(end: Record) -> str:
 
 
 def _finding(compared: Record, method: str) -> str:
-    subject = "The published protocol" if method == "published" else "With its own steps, solve"
+    subject = "At the published rates, training" if method == "published" else "With steps chosen by mirrorlab, it"
     ends = {name: methods[method] for name, methods in compared.items()}
     missed = [
         f"{name} ({end['status'] if end['distance'] is None else format(end['distance'], '.1%') + ' away at worst'})"
@@ -49,17 +49,17 @@ def _finding(compared: Record, method: str) -> str:
         if end["status"] != FITTED
     ]
     if missed:
-        return f"{subject} misses the limit for {listed(missed)}."
-    return f"{subject} comes within {number(max(end['distance'] for end in ends.values()))} of every limit."
+        return f"{subject} misses that fit for {listed(missed)}."
+    return f"{subject} always comes within {number(max(end['distance'] for end in ends.values()))} of it."
 
 
 def _histograms(compared: Record, labels: dict[str, str]) -> Plate:
-    figure, panels = grid(len(compared), 2, 0.5 + 1.7 * len(compared), sharex="row", sharey="row")
+    figure, panels = grid(len(compared), 2, 0.5 + 1.8 * len(compared), sharex="row", sharey="row")
     for row, (name, methods) in zip(panels, compared.items(), strict=True):
         sizes = {method: np.abs(end["weights"]) for method, end in methods.items() if end["weights"]}
         edges = np.linspace(0, max((each.max() for each in sizes.values()), default=1), 41)
         for panel, (method, end) in zip(row, methods.items(), strict=True):
-            panel.set_title(f"{labels[name]}, {_METHODS[method]}: {_outcome(end)}", fontsize=10)
+            panel.set_title(f"{labels[name]}\n{_METHODS[method]}: {_outcome(end)}", fontsize=10)
             if method in sizes:
                 panel.stairs(np.histogram(sizes[method], edges)[0], edges, fill=True, color=colour(name))
             else:
@@ -67,7 +67,5 @@ def _histograms(compared: Record, labels: dict[str, str]) -> Plate:
         row[0].set_ylabel("weights")
     for panel in panels[-1]:
         panel.set_xlabel("|w|")
-    caption = (
-        "Final |w| for the first seed, under the published protocol (left) and solve (right). A row shares its axes."
-    )
+    caption = "Final |w| for the first seed, under the published protocol and solve. A potential's two share axes."
     return Plate("limits_weights", figure, caption)

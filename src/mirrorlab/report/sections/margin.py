@@ -23,8 +23,8 @@ def section(result: Record) -> Section:
     header = ["Potential", *dict.fromkeys(f"{entry['loss']}, {entry['steps']}" for entry in entries)]
     across = [[labels[name], *(number(gap, ".1%") for gap in row)] for name, row in result["data"]["across"].items()]
     return Section(
-        "Classification and the largest margin",
-        f"At its widest, classify's relative gap to the largest ℓq margin is {', and '.join(outcomes)}.",
+        "Does a classifier find the widest margin?",
+        f"The margin, which is the gap between the classes, falls short by at most {', and '.join(outcomes)}.",
         [
             f"{settings['samples']} Gaussian samples of {settings['weights']} features are labelled by a linear model. "
             "The ℓq margin of w is min yᵢ xᵢ·w / ‖w‖, in the ℓq norm. Plain steps divide the gradient by the loss, at "
@@ -43,7 +43,8 @@ def section(result: Record) -> Section:
 
 def _widest(entries: list[Record]) -> str:
     entry = max(entries, key=lambda entry: np.inf if entry["gap"] is None else entry["gap"])
-    return f"{'unknown' if entry['gap'] is None else number(entry['gap'])} with {entry['steps']} ({entry['potential']})"
+    gap = "an unknown share" if entry["gap"] is None else f"{100 * entry['gap']:.3g}%"
+    return f"{gap} with {entry['steps'].replace('its own', 'automatic')} ({entry['potential']})"
 
 
 def _curves(entries: list[Record], kinds: list[str], labels: dict[str, str]) -> Plate:

@@ -6,11 +6,11 @@ import numpy as np
 
 from mirrorlab.files import Record
 from mirrorlab.report.cells import MISSING, listed, number
-from mirrorlab.report.drawing import grid, mark_empty
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import HIGHER, LOWER, UNCLEAR, estimate_text, verdict
 
-_COLOURS = {"SMD": "#555555", "weight decay": "#6699cc", "RMD": "#661100"}
+_COLOURS = {"SMD": GREY, "weight decay": BROWN, "RMD": BLACK}
 _PLACES = {HIGHER: "ahead of", LOWER: "behind", UNCLEAR: UNCLEAR}  # RMD's, by how the other's error stands to it
 _SETTINGS = {"SMD stopped early": "epoch {}", "weight decay": "decay {:.3g}", "RMD": "λ = {:g}"}
 
@@ -19,22 +19,22 @@ def section(result: Record) -> Section:
     settings, data = result["config"]["settings"], result["data"]
     linear, networks = ([c for c in data["comparisons"] if c["model"] == model] for model in ("linear", "network"))
     unsigned = data["unsigned"]
-    finding = f"On a linear model RMD ends within {number(data['ridge_distance'])} of ridge regression."
+    finding = ridge = f"On a linear model RMD ends within {number(data['ridge_distance'])} of ridge regression."
     parts: list[str | Plate | Table] = [
         "A share of the training and validation labels is corrupted, and the test labels are clean. Regularizer "
         "mirror descent (RMD) minimizes D(w, w₀) + λ Σ Lᵢ(w) in place of fitting every label. For each of "
         f"{len(result['config']['seeds'])} seeds, the validation error alone chooses λ, the decay and the epoch to "
         "stop at. Brackets are 95% intervals over seeds, and the last column pairs them.",
         _table("noisy_labels_linear", linear, ".3f", "Mean squared error of a linear model. The zero model has 1."),
-        f"Those runs use signed residuals. Given only the losses, at λ = {unsigned['loss_weight']:g}, RMD ends up to "
-        f"{number(unsigned['plain'], '.1%')} from ridge regression, and up to "
+        f"{ridge} Those runs use signed residuals. Given only the losses, at λ = {unsigned['loss_weight']:g}, RMD "
+        f"ends up to {number(unsigned['plain'], '.1%')} from ridge regression, and up to "
         f"{number(unsigned['with_momentum'], '.0%')} with a momentum of {unsigned['momentum']:g}.",
     ]
     if networks:
-        finding += _network_finding(networks)
+        finding = _network_finding(networks)
         note = f"Error in % of a network of {settings['hidden']} hidden units, trained on {settings['samples']} digits."
         parts += [_table("noisy_labels_network", networks, ".1f", note), _curves(networks)]
-    return Section("Noisy labels", finding, parts)
+    return Section("What if some labels are wrong?", finding, parts)
 
 
 def _name(comparison: Record) -> str:
@@ -49,7 +49,10 @@ def _network_finding(networks: list[Record]) -> str:
         verdicts.setdefault(place, []).append(f"{name} ({number(methods[name]['test']['mean'], '.1f')}%)")
     standing = "; ".join(f"{place} {listed(names)}" for place, names in verdicts.items())
     error = number(methods["RMD"]["test"]["mean"], ".1f")
-    return f" A network on digits ({_name(noisiest)}) has a test error of {error}% under RMD: {standing}."
+    return (
+        f"With {noisiest['share']:.0%} of the labels corrupted, a network ({noisiest['potential']}) has a test error "
+        f"of {error}% under RMD, a mirror descent that need not fit every label. That is {standing}."
+    )
 
 
 def _table(name: str, comparisons: list[Record], spec: str, note: str) -> Table:
@@ -65,7 +68,7 @@ def _table(name: str, comparisons: list[Record], spec: str, note: str) -> Table:
         for comparison in comparisons
         for method, found in comparison["methods"].items()
     ]
-    return Table(name, ["Setting", "Method", "Median choice", "Train error", "Test error", "Less RMD's"], rows, note)
+    return Table(name, ["Setting", "Method", "Median choice", "Train error", "Test error", "Minus RMD's"], rows, note)
 
 
 def _curves(networks: list[Record]) -> Plate:

@@ -6,20 +6,20 @@ import numpy as np
 
 from mirrorlab.files import Record
 from mirrorlab.report.cells import listed
-from mirrorlab.report.drawing import grid
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import estimate_text
 
-_STYLES = {"sparse": ("#661100", "o"), "dense": ("#555555", "s"), "±1": ("#6699cc", "^")}
+_STYLES = {"sparse": (BLACK, "o"), "dense": (GREY, "s"), "±1": (BROWN, "^")}
 
 
 def section(result: Record) -> Section:
     settings, errors = result["config"]["settings"], result["data"]["errors"]
     qs, seeds = settings["exponents"], len(result["config"]["seeds"])
-    rows = [[f"{q:g}", *(estimate_text(curve[i], ".3f") for curve in errors.values())] for i, q in enumerate(qs)]
+    rows = [[f"{q:g}", *(estimate_text(curve[i], "#.3g") for curve in errors.values())] for i, q in enumerate(qs)]
     return Section(
-        "Recovering planted weights",
-        f"The recovery error is least {listed(_best(kind, qs, curve) for kind, curve in errors.items())}.",
+        "Which q finds the weights behind the data?",
+        f"The error in the weights is least {listed(_best(kind, qs, curve) for kind, curve in errors.items())}.",
         [
             f"{settings['weights']} planted weights give the targets of {settings['samples']} Gaussian rows, without "
             f"noise. They are sparse ({settings['sparsity']:.0%} not zero), dense (Gaussian) or ±1. The error is the "
@@ -40,7 +40,7 @@ def _best(kind: str, qs: list[float], curve: list[Record]) -> str:
     if not known:
         return f"at an unknown q for {kind} weights"
     error, q = min(known)
-    return f"at q = {q:g} for {kind} weights ({error:.2g})"
+    return f"at q = {q:g} for {kind} weights ({100 * error:.3g}%)"
 
 
 def _curves(settings: Record, errors: Record) -> Plate:
@@ -52,7 +52,7 @@ def _curves(settings: Record, errors: Record) -> Plate:
         bounds = np.array([error["interval"] or [math.nan] * 2 for error in curve])
         panel.fill_between(qs, *bounds.T, color=colour, alpha=0.2, linewidth=0)
     panel.set(xscale="log", xlabel="q", ylabel="‖w − planted‖ / ‖planted‖", ylim=(0, None))
-    panel.set_xticks(qs, [f"{q:g}" for q in qs])
+    panel.set_xticks(qs, [f"{q:g}" for q in qs], rotation=45)
     panel.minorticks_off()
     figure.legend(loc="outside upper center", ncols=len(errors), frameon=False)
     expected = math.sqrt(1 - settings["samples"] / settings["weights"])

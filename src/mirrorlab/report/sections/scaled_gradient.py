@@ -5,25 +5,27 @@ import statistics
 import numpy as np
 
 from mirrorlab.files import Record
-from mirrorlab.outcome import STOPPED_SHORT
-from mirrorlab.report.drawing import grid, shade
+from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
+from mirrorlab.report.drawing import BLACK, BROWN, FAILURE, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import band, mean_text, paired_verdict
 
-_PAIR = ("#661100", "#44aa99")
+_PAIR = (BLACK, BROWN)
 _SKEWS = {"unrelated": "weights unrelated to H", "matched": "weights with covariance H⁻¹"}
 
 
 def section(result: Record) -> Section:
     settings, data = result["config"]["settings"], result["data"]
     skew = data["skew"]
-    worst, most = max(cell["distance"] for cell in data["limits"]), skew["conditions"][-1]
-    finding = f"The method ends within {worst:.1e} of the closed form, for condition numbers of H up to {most:,.0f}."
+    worst = max(cell["distance"] for cell in data["limits"])
+    finding = f"Scaled by a matrix H, gradient descent ends within {worst:.1e} of the fit that theory predicts."
+    plates = [_step_bound(data["step_bound"]), _tikhonov(data["tikhonov"], settings["noise"])]
     if len(skew["conditions"]) > 1:
+        plates.append(_skew(skew))
         first, *_, last = np.transpose(skew["test_errors"]["unrelated"]).tolist()
         finding += (
-            f" With the most skewed H, the test error on weights unrelated to it is {statistics.fmean(last):.2f}, "
-            f"{paired_verdict(last, first)} the {statistics.fmean(first):.2f} of the least skewed."
+            f" A very uneven H that ignores the data gives a test error of {statistics.fmean(last):.2f}, "
+            f"{paired_verdict(last, first)} the {statistics.fmean(first):.2f} of the most even."
         )
     if short := [run["name"] for run in result["runs"] if run["status"] == STOPPED_SHORT]:
         finding += f" These runs stopped short: {'; '.join(short)}."
@@ -34,15 +36,15 @@ def section(result: Record) -> Section:
         "squared error on a new row, less its noise, over that of predicting zero. Brackets and bands are 95% "
         f"intervals over the seeds ({len(skew['test_errors']['unrelated'])})."
     )
-    plates = _step_bound(data["step_bound"]), _tikhonov(data["tikhonov"], settings["noise"]), _skew(skew)
-    return Section("Scaled gradient", finding, (protocol, _plane(data["plane"]), _limits(data["limits"]), *plates))
+    parts: list[str | Plate | Table] = [protocol, _plane(data["plane"]), _limits(data["limits"]), *plates]
+    return Section("What does scaling the gradient do?", finding, parts)
 
 
 def _plane(plane: Record) -> Plate:
     figure, [panels] = grid(1, len(plane["paths"]), 3.3, sharey=True)
     (first, second), across, angles = plane["row"], np.array([-2, 3]), np.linspace(0, 2 * np.pi, 200)
-    for index, (panel, path) in enumerate(zip(panels, plane["paths"], strict=True)):
-        points, root, color = np.array(path["points"]), np.linalg.cholesky(path["H"]), shade(index, len(panels) + 1)
+    for panel, path in zip(panels, plane["paths"], strict=True):
+        points, root, color = np.array(path["points"]), np.linalg.cholesky(path["H"]), BROWN
         ellipse = np.linalg.norm(points[-1] @ root) * np.linalg.solve(root.T, [np.cos(angles), np.sin(angles)])
         for scale, width in ((1 / 3, 0.5), (2 / 3, 0.5), (1, 1.2)):
             panel.plot(*scale * ellipse, color=color, linewidth=width, alpha=0.6)
@@ -75,10 +77,12 @@ def _step_bound(paths: list[Record]) -> Plate:
     for index, path in enumerate(paths):
         steps, distances = ([row[key] for row in path["curve"]] for key in ("step", "distance"))
         label = f"γ = {path['share']:g} × 2/β: {path['status']}"
-        panel.semilogy(steps, np.maximum(distances, 1e-16), color=shade(index, len(paths) + 1), label=label)
+        color = FAILURE if path["status"] == DIVERGED else BLACK if index else GREY
+        panel.semilogy(steps, np.maximum(distances, 1e-16), color=color, label=label)
     panel.set(xlabel="iteration", ylabel="relative distance from the limit")
     panel.legend(frameon=False)
-    return Plate("scaled_gradient_step_bound", figure, "Single steps with a full H, on either side of the bound 2/β.")
+    caption = "Single steps with a full H. Theory has the distance fall for any γ below 2/β, and grow for any above."
+    return Plate("scaled_gradient_step_bound", figure, caption)
 
 
 def _tikhonov(paths: Record, noise: float) -> Plate:

@@ -7,14 +7,14 @@ from mirrorlab.files import Record
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import MISSING, number
-from mirrorlab.report.drawing import grid
+from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
 
 _MARKS = {
-    "within the bound, converged": {"marker": "o", "color": "#117733"},
-    "converged": {"marker": "o", "color": "#117733", "markerfacecolor": "none"},
-    STOPPED_SHORT: {"marker": "s", "color": "#777777", "markerfacecolor": "none"},
-    DIVERGED: {"marker": "x", "color": "firebrick"},
+    "within the bound, converged": {"marker": "o", "color": BLACK},
+    "converged": {"marker": "o", "color": BLACK, "markerfacecolor": "none"},
+    STOPPED_SHORT: {"marker": "s", "color": GREY, "markerfacecolor": "none"},
+    DIVERGED: {"marker": "x", "color": FAILURE},
 }
 _TARGETS = {True: "limit near the start", False: "limit far from the start"}
 
@@ -40,17 +40,18 @@ def section(result: Record) -> Section:
         _outcomes(checked),
         _rates(checked),
     ]
-    return Section("The theorems", _finding(result["claims"], checked, small), parts)
+    return Section("Do the theorems hold in practice?", _finding(result["claims"], checked, small), parts)
 
 
 def _finding(claims: list[Record], checked: Record, small: Record) -> str:
-    text = f"{sum(claim['holds'] for claim in claims)} of {len(claims)} checks hold, over {len(checked)} potentials."
+    held = sum(claim["holds"] for claim in claims)
+    text = f"{held} of {len(claims)} checks hold, on where training ends and how fast it may go."
     bounded = [sweep for found in checked.values() for sweep in found["sweeps"] if sweep["bound"]]
     if failed := [run["factor"] for sweep in bounded for run in sweep["runs"] if run["status"] != FITTED]:
-        text += f" Where the step condition gives a bound, the lowest rate to fail is {min(failed):g} times that."
+        text += f" Where theory gives a safe rate, the lowest to fail is {min(failed):g} times that."
     if known := [(found["distance"], name) for name, found in small.items() if found["distance"] is not None]:
         distance, name = max(known)
-        text += f" From the published small start, the limit of {name} lies {distance:.0%} from the least-norm fit."
+        text += f" A small random start in place of zero moves the fit of {name} by {distance:.0%}."
     return text
 
 

@@ -11,7 +11,9 @@ stages:
       - src/mirrorlab/app/potential_config.py
       - src/mirrorlab/app/study_config.py
       - src/mirrorlab/app/stages/configure.py
+      - src/mirrorlab/deep/models.py
       - src/mirrorlab/deep/recipe.py
+      - src/mirrorlab/own_code.py
       - src/mirrorlab/linear/problems.py
       - src/mirrorlab/studies
     outs:

@@ -98,6 +98,24 @@ def test_saved_state_brings_its_potential(psi):
     assert optimizer.param_groups[0]["potential"] == psi
 
 
+def test_state_of_another_model_or_optimizer_is_refused():
+    first, other = SMD([weights(start())], potential=PNorm(3)), SMD([weights(start().reshape(3, 4))])
+    feed(first, gradients(1))
+    other.load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match=r"shape \(12,\) can't serve weights of \(3, 4\)"):
+        feed(other, [np.zeros((3, 4))])
+    with pytest.raises(ValueError, match="neither SMD's nor SGD's"):
+        first.load_state_dict(torch.optim.Adam([weights(start())]).state_dict())
+
+
+@pytest.mark.slow
+def test_a_callers_compile_leaves_the_step_alone():
+    optimizer, graphs = SMD([weights(start())], 0.01, PNorm(3)), []
+    optimizer.step = torch.compile(optimizer.step, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert relative_error(feed(optimizer, gradients()), mirror_descent(start(), gradients(), 3, 0.01)) < 1e-5
+    assert not graphs
+
+
 def test_state_for_another_h_is_refused():
     saved = SMD([weights(start())], potential=Quadratic(H)).state_dict()
     with pytest.raises(ValueError, match="Quadratic"):
@@ -107,7 +125,10 @@ def test_state_for_another_h_is_refused():
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("q", [2, 10])
-def test_steps_below_half_precision_add_up(q, dtype, back_end):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_steps_below_half_precision_add_up(q, dtype, back_end, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:  # which looks for edits at every step
+        monkeypatch.setattr("mirrorlab.update.plan.launches_are_dear", lambda _: True)
     optimizer = SMD([weights([1.0] * 3, dtype, back_end[0])], 2**-14, PNorm(q), fused=back_end[1])
     expected = torch.tensor((1 - 2**-4) ** (1 / (q - 1))).to(dtype)
     assert feed(optimizer, np.ones((1024, 3))).tolist() == [expected.item()] * 3
@@ -302,6 +323,7 @@ def test_autocast_and_a_grad_scaler_that_skips_an_overflow(device):
         (Entropy(), [0.5, 0.0], "positive weights"),
         (Entropy(simplex=True), [0.5, 0.25], "sum to 1, got 0.75"),
         (Quadratic(H), [0.5, 0.25], "H is for 12 weights, got 2"),
+        (PNorm(3), [0.5, -np.inf], "no finite dual"),
         (PNorm(10), [0.5, 1e6], "no finite dual in torch.float32"),
     ],
 )

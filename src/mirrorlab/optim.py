@@ -111,6 +111,11 @@ class SMD(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        self._step()
+        return loss
+
+    @torch._disable_dynamo  # a caller's torch.compile would trace the planning too
+    def _step(self) -> None:
         with torch.no_grad():
             # Walking the state is quicker than looking each parameter up in it.
             if self._state_seen != _addresses(self.state):
@@ -124,7 +129,6 @@ class SMD(Optimizer):
             self._state_seen = _addresses(self.state)
             for task in work:
                 task()
-        return loss
 
     def _drop_outdated_duals(self, group: Group) -> None:
         """After a group's potential is replaced, its duals and scales are made anew from the weights."""
@@ -171,6 +175,8 @@ def _geometry(group: Group) -> tuple[Potential, bool, float | None]:
 
 
 def _restored(saved: Group, current: Group) -> Group:
+    if "momentum" not in saved:
+        raise ValueError(f"the saved state is neither SMD's nor SGD's: its settings are {', '.join(saved)}")
     group = {**current, **saved, "fused": current["fused"]}
     if (version := group.pop("format", STATE_FORMAT)) not in (1, STATE_FORMAT):
         raise ValueError(f"this mirrorlab reads optimizer state of formats 1 and {STATE_FORMAT}, got {version}")

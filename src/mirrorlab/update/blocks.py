@@ -41,14 +41,16 @@ class Bundle:
     def __init__(self, columns: Columns, members: list[int], scratch: tuple[Tensor, Tensor]) -> None:
         self.members, self.weights = members, [columns["weights"][i] for i in members]
         sizes = [w.numel() for w in self.weights]
+        # A GPU copies a whole list in one launch only if each pair has the same strides.
+        layouts = [(w.shape, (w if w.is_contiguous() else torch.empty_like(w)).stride()) for w in self.weights]
 
         def views(flat: Tensor) -> list[Tensor]:
-            return [part.view(w.shape) for part, w in zip(flat.split(sizes), self.weights, strict=True)]
+            return [part.as_strided(*layout) for part, layout in zip(flat.split(sizes), layouts, strict=True)]
 
-        state = {name: torch.cat([columns[name][i].flatten() for i in members]) for name in STATE if name in columns}
+        state = {name: columns[name][0].new_empty(sum(sizes)) for name in STATE if name in columns}
         for name, flat in state.items():
             for index, view in zip(members, views(flat), strict=True):
-                columns[name][index] = view
+                columns[name][index] = view.copy_(columns[name][index])
         weights, grad = (buffer[: sum(sizes)].detach() for buffer in scratch)
         self.slot, self.weight_views, self.grad_views = Slot(weights, grad, **state), views(weights), views(grad)
         scales = columns.get("scale")

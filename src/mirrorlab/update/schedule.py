@@ -47,6 +47,8 @@ class Schedule:
         return tasks
 
     def _plan(self, group: Group, params: list[Tensor], state: State) -> None:
+        if params and params[0].is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("before capturing a CUDA graph, take two steps with the gradients that it will have")
         stepping = set(params)
         # One that has dropped out of a bundle must not keep the whole bundle's state alive.
         for p in (p for p in group["params"] if p not in stepping and p in state):

@@ -19,7 +19,7 @@ def state_for(p: Tensor, state: dict[str, Any], group: Group) -> dict[str, Tenso
     if group["scaled"] or reach:
         if "scale" not in state:
             state["scale"] = psi.scale_for(p.to(dtype)) * (reach or 1)
-        state["scale"] = state["scale"].to(p.device, dtype)
+        state["scale"] = state["scale"].to(p.device, dtype).squeeze()
         needed += ["scale"] if reach or not psi.euclidean else []
     if reach:
         needed.append("origin")
@@ -34,6 +34,9 @@ def state_for(p: Tensor, state: dict[str, Any], group: Group) -> dict[str, Tenso
         needed.append("momentum_buffer")
         if state.get("momentum_buffer") is None:
             state["momentum_buffer"] = torch.zeros_like(p, dtype=dtype)
+    for name in needed:
+        if state[name].shape != (() if name == "scale" else p.shape):
+            raise InputError(f"a {name} of shape {tuple(state[name].shape)} can't serve weights of {tuple(p.shape)}")
     state.update({name: state[name].to(p.device, dtype) for name in needed})
     return {"weights": p} | {name: state[name] for name in needed}
 
@@ -43,7 +46,7 @@ def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None = None, or
     psi, dtype = potential.for_step(float), potential.dual_dtype(p.dtype)
     psi = psi if scale is None else Scaled(psi, scale, origin)
     dual = torch.empty_like(p, dtype=dtype).copy_(psi.mirror(p.to(dtype)))
-    if (dual.isfinite() != p.isfinite()).any():
+    if not (dual.isfinite() | p.isnan()).all():
         least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
         raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")
     return dual

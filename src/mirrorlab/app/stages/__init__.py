@@ -15,8 +15,8 @@ def main() -> None:
         stages.add_parser(name)
     for name in ("linear", "study", "train", "rival"):
         stages.add_parser(name).add_argument("name")
-    stage, *name = vars(parser.parse_args()).values()
+    stage, *arguments = vars(parser.parse_args()).values()
     with short_errors():
         with quick_imports():
             module = import_module(f"{__name__}.{stage}")
-        module.run(Layout(), *name)
+        module.run(Layout(), *arguments)

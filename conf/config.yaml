@@ -24,10 +24,23 @@ hydra:
       _target_: mirrorlab.app.launchers.Plan
   help:
     app_name: mirrorlab train
-    header: |
-      Train a network by mirror descent. For example:
-        potential=linf
-        potential.q=4 train.lr=0.02
-        data=folder data.root=photos model=resnet50
-        optimizer=adam
-        -m potential=l1,l2,l3,linf seed=0,1,2 study=fast data.root=/data
+    template: |
+      Train a network by mirror descent, or a sweep of them. Repeat a command to resume it.
+
+        mirrorlab train potential=linf
+        mirrorlab train data=folder data.root=photos model=resnet50
+        mirrorlab train -m potential=l1,l2,l3,linf seed=0,1,2 study=fast data.root=/data
+
+        study=auto           the recipe: quick, paper or fast; auto is paper if there is a CUDA GPU, else quick
+        potential=l2         l1, l2, l3, linf, hypentropy, elastic_net, ...; tune it as in potential.q=4
+        optimizer=smd        or adam or adagrad
+        data=...             digits, cifar10, cifar100, mnist, fashion_mnist or folder, in place of the study's own
+        data.root=...        where the images lie; a published set is downloaded without it
+        model=resnet18       a torchvision classifier, or your own module.Class
+        train.KEY=...        lr, epochs, batch_size, max_steps, validation, ...
+        seed=0               of the start, the order of batches and the augmentation
+        device=auto          cpu, cuda or cuda:N
+        hydra.run.dir=runs   where the run's folder is made; for a sweep, hydra.sweep.dir
+        -m                   a run for each combination of values, with commas between them
+        hydra/launcher=...   with -m: joblib on this machine, or submitit_slurm
+        --cfg job --resolve  show every setting and stop

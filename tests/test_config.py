@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 
 import pytest
 import torch
@@ -76,3 +77,13 @@ def test_a_mistake_in_params_is_named(tmp_path, monkeypatch, old, new, message):
     monkeypatch.setattr("mirrorlab.app.config.HOME", tmp_path)
     with pytest.raises(InputError, match=message):
         compose([])
+
+
+def test_a_job_changes_with_the_files_of_a_users_model_and_potential(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    jobs = []
+    for edit in ("", "# edited"):
+        (tmp_path / "mine.py").write_text(f"from mirrorlab import PNorm\nclass Own(PNorm): ...\nclass Net: ...\n{edit}")
+        jobs.append(compose(["model=mine.Net", "+potential._target_=mine.Own"]).network_job([0]))
+        del sys.modules["mine"]
+    assert [key for key in jobs[0] if jobs[0][key] != jobs[1][key]] == ["potential", "model_digest"]

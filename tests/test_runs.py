@@ -68,8 +68,9 @@ def test_any_difference_splits_a_group_and_names_it(tmp_path, change, names):
 def test_a_name_never_hides_that_the_images_differ(tmp_path):
     write(tmp_path / "a")
     other = {"potential": {"name": "l1", "q": 1.1}, "train": dict.fromkeys("abcde", 1)}
-    write(tmp_path / "b", top={"data": "MNIST", "data_hash": "ffff"}, **other)
-    assert [group.name for group in collect([tmp_path]).groups] == ["l1 (q = 1.1) data=MNIST", "l2 (q = 2) data=digits"]
+    write(tmp_path / "b", status="diverged", top={"data": "MNIST", "held_out": "validation"}, **other)
+    names = [group.name for group in collect([tmp_path]).groups]
+    assert names == ["l1 (q = 1.1) data=MNIST held_out=validation", "l2 (q = 2) data=digits held_out=test"]
 
 
 def test_spelling_a_default_or_moving_the_data_does_not_split_a_group(tmp_path):

@@ -23,8 +23,8 @@ _IMPLIED = {"model": "resnet18", "model_digest": "", "optimizer": "smd", "proces
 _IMPLIED |= {f"data.{key}": value for key, value in vars(DataSettings()).items()}
 # The data's own name and hash stand for where it was read from, and the rest follows from other settings.
 _NOT_SETTINGS = ("seed", "departures", "images", "data.name", "data.root")
-_FIRST = ("potential", "optimizer", "model", "data", "study")
-_LAST = ("held_out", "capture", "model_digest", "data_hash")  # in a name only if nothing else tells groups apart
+_FIRST = ("potential", "optimizer", "model", "data", "held_out", "study")
+_LAST = ("capture", "model_digest", "data_hash")  # in a name only if nothing else tells groups apart
 _MOST_IN_NAME = 4
 _METRICS = ("epochs", "seconds", "final_loss", "clean_train_accuracy")
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from mirrorlab.potentials import Number, PNorm, Potential, rebuild
@@ -114,7 +115,7 @@ class SMD(Optimizer):
         self._step()
         return loss
 
-    @torch._disable_dynamo  # a caller's torch.compile would trace the planning too
+    @_disable_dynamo  # a caller's torch.compile would trace the planning too
     def _step(self) -> None:
         with torch.no_grad():
             # Walking the state is quicker than looking each parameter up in it.

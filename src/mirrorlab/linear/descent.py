@@ -2,16 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 import torch
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Maps, Vector, as_data, numerics
+from mirrorlab.linear.arrays import Maps, Vector, as_data, numerics, pieces
 from mirrorlab.linear.gradients import SHARED, Gradients, full_gradients, sampled_gradients
 from mirrorlab.linear.problems import Problem
 from mirrorlab.linear.solver import check_steps
@@ -21,8 +21,8 @@ _RECORDS = 200
 # A loss this many times the larger of ‖y‖² and the starting loss counts as diverged.
 _BLOW_UP = 1e12
 # A thread needs this much work in a step (in entries of X) to outweigh its waits for the interpreter.
-_THREAD_WORK = 1_000_000
-_MIRROR_WORK = 64  # for each weight
+_THREAD_WORK = 500_000
+_MIRROR_WORK = 20  # for each weight
 
 
 @dataclass
@@ -120,8 +120,7 @@ def _lanes(runs: Sequence[_Run]) -> list[list[_Run]]:
         samples, weights = part[0].problem.X.shape
         return weights * (min(part[0].batch_size or samples, weights // 2) + _MIRROR_WORK * len(part))
 
-    # SciPy's symmetric product, which a lone run uses, holds the interpreter's lock.
-    total = sum(work(part) for part in parts if len(part) > 1 or part[0].batch_size)
+    total = sum(map(work, parts))
     lanes: list[list[list[_Run]]] = [[] for _ in range(min(total // _THREAD_WORK, torch.get_num_threads(), len(parts)))]
     if len(lanes) < 2:
         return [list(runs)]
@@ -138,41 +137,52 @@ def _advance_alone(runs: list[_Run], iterations: int, stop: threading.Event) -> 
 
 
 def _advance(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
-    # Runs with one potential lie together, so that one call maps them all.
+    # Each team's runs lie together, and in one order of potentials, which then tend to be evenly spaced.
     potentials = [run.maps.psi for run in runs]
-    runs = sorted(runs, key=lambda run: potentials.index(run.maps.psi))
+    teams = _teams(sorted(runs, key=lambda run: potentials.index(run.maps.psi)))
+    runs = [run for team in teams for run in team]
     w, z = np.stack([run.problem.start for run in runs]), np.stack([run.dual for run in runs])
-    blocks: list[tuple[slice | int, Maps]] = []
-    for psi, group in groupby(range(len(runs)), key=lambda i: runs[i].maps.psi):
-        first, *_ = members = list(group)
-        maps = runs[first].maps
-        blocks += [(slice(first, first + len(members)), maps)] if psi.separable else [(i, maps) for i in members]
-    teams = [(_places([runs.index(run) for run in team]), _gradients(team, iterations)) for team in _teams(runs)]
-    doubled_rates, decays = np.array([[2 * run.rate] for run in runs]), np.array([[run.decay] for run in runs])
+    steps, factors = np.zeros_like(z), np.zeros((len(runs), 1))
+    spans = [slice(*edges) for edges in pairwise(accumulate(map(len, teams), initial=0))]
+    gradients = [_gradients(runs[span], iterations, w[span], steps[span], factors[span]) for span in spans]
+    alike = defaultdict(list)
+    for i, run in enumerate(runs):
+        alike[potentials.index(run.maps.psi)].append(i)
+    blocks: list[tuple[slice | list[int] | int, Maps]] = []
+    for members in alike.values():
+        maps = runs[members[0]].maps
+        blocks += [(_places(members), maps)] if maps.psi.separable else [(i, maps) for i in members]
 
+    schedule = _schedule(runs, iterations)
     recorded = [0, *np.unique(np.geomspace(1, iterations, _RECORDS).round().astype(int)).tolist()]
     with torch.inference_mode():
         for first, last in pairwise([0, *recorded]):
-            for done in range(first, last):
+            for rates in islice(schedule, last - first):
                 if stop.is_set():
                     return
-                factors = doubled_rates * decays**done
-                for places, gradients in teams:
-                    z[places] -= gradients(w[places], factors[places])
-                if len(blocks) == 1 and len(runs) > 1:
-                    w = blocks[0][1].inverse(z)
-                else:
-                    for block, maps in blocks:
-                        w[block] = maps.inverse(z[block])
+                factors[:] = rates
+                for compute in gradients:
+                    compute()
+                steps *= factors
+                z -= steps
+                for block, maps in blocks:
+                    w[block] = maps.inverse(z[block])
             for run, point in zip(runs, w, strict=True):
                 run.record(last, point, last == iterations)
 
 
-def _gradients(team: list[_Run], iterations: int) -> Gradients:
+def _schedule(runs: list[_Run], iterations: int) -> Iterator[Vector]:
+    """For each iteration, a column of the runs' rates, times the 2 of the loss's gradient."""
+    rates, decays = np.array([[2.0 * run.rate] for run in runs]), np.array([[run.decay] for run in runs], float)
+    for piece in pieces(iterations, 16 * len(runs)):
+        yield from rates * decays ** np.arange(*piece.indices(iterations))[:, None, None]
+
+
+def _gradients(team: list[_Run], iterations: int, w: Vector, out: Vector, factors: Vector) -> Gradients:
     problems = [run.problem for run in team]
     if batch_size := team[0].batch_size:
-        return sampled_gradients(problems, batch_size, [run.seed for run in team])
-    return full_gradients(problems[0].X, np.stack([problem.y for problem in problems]), iterations)
+        return sampled_gradients(problems, batch_size, [run.seed for run in team], w, out, factors)
+    return full_gradients(problems[0].X, np.stack([problem.y for problem in problems]), iterations, w, out)
 
 
 def _places(rows: list[int]) -> slice | list[int]:

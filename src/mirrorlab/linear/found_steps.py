@@ -136,7 +136,8 @@ class FoundSteps:
             moved = self.maps.inverse(dual := z + rate * move)
             return float((along @ (moved - w) + rate * stiffness) / fall), (moved, dual)
 
-        found = search(progress, float(guess) or norm(self.maps.mirror(w + fall * along) - z) / size)
+        guess = float(guess) or norm(self.maps.mirror(w + fall * along) - z) / size
+        found = search(progress, guess, far=4 * norm(z) / size)
         if found is None:
             return 0.0
         rate, (self.w, self.z) = found

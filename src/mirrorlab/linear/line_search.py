@@ -9,19 +9,22 @@ _TRIES = 100
 
 
 def search(
-    progress: Callable[[float], tuple[float, Point]], guess: float, slack: float = 0.1
+    progress: Callable[[float], tuple[float, Point]], guess: float, slack: float = 0.1, far: float = math.inf
 ) -> tuple[float, Point] | None:
     """A rate at which `progress`, which rises from 0 and may overflow, is within `slack` of 1, with its point.
 
     Failing that, the largest rate found to fall short. Progress can go as any power of the rate, so the
-    search interpolates between logarithms.
+    search interpolates between logarithms. It can also level off near 1, as when the entropy's weights
+    vanish, so a rate above `far` is too high if a much lower one gets as far.
     """
     rate = guess if 0 < guess < math.inf else 1.0
     low, high, at_low, at_high, short, leap = 0.0, math.inf, 0.0, math.inf, None, 2.0
     for attempt in range(_TRIES):
         value, point = progress(rate)
         if abs(value - 1) <= slack:
-            return rate, point
+            if not (rate > far and progress(rate / 16)[0] >= 1 - slack):
+                return rate, point
+            value = math.inf
         if value < 1:
             low, at_low, short = rate, value, (rate, point)
         else:

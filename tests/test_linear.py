@@ -8,8 +8,9 @@ from references import power
 
 from mirrorlab import Entropy, PNorm
 from mirrorlab.errors import InputError
-from mirrorlab.linear import descend, descent, solve
+from mirrorlab.linear import arrays, descend, descent, project, rowspace, solve
 from mirrorlab.linear.problems import Design, Problem
+from mirrorlab.linear.symmetric import symmetric_product
 from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
 
 
@@ -75,6 +76,61 @@ def test_runs_in_one_batch_and_in_threads_end_as_they_do_alone(batch_size, monke
         [alone] = descend([problem], psi, [rate], [decay], 40, batch_size, seed)
         np.testing.assert_allclose(curve.w, alone.w, rtol=1e-9)
         np.testing.assert_allclose(curve.losses, alone.losses, rtol=1e-9)
+
+
+@given(st.integers(1, 70))
+def test_the_symmetric_product_reads_its_arrays_at_each_call(size):
+    random = np.random.default_rng(size)
+    X, vector, out = random.normal(size=(3, size)), np.zeros(size), np.full(size, np.nan)
+    multiply = symmetric_product(X.T @ X, vector, out)
+    vector[:] = random.normal(size=size)
+    multiply()
+    np.testing.assert_allclose(out, X @ vector @ X, atol=1e-11)
+    with pytest.raises(ValueError, match="contiguous float64"):
+        symmetric_product(X.T @ X, vector.astype(np.float32), out)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_work_in_pieces_and_threads_gives_the_same_answers(order, monkeypatch):
+    X, y, start = Design(weights=300, rows="gaussian").draw(10, seed=0)
+    problem = Problem(np.asarray(X, order=order), y, start)
+    [whole] = descend([problem], PNorm(1.5), [0.1], [0.99], 70)
+    limit = solve(X, y, PNorm(3)).w
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(arrays, "_PIECE_ENTRIES", 700)
+    monkeypatch.setattr(rowspace, "_THREAD_ENTRIES", 1)
+    monkeypatch.setattr(rowspace, "_BAND", 4)
+    np.testing.assert_allclose(descend([problem], PNorm(1.5), [0.1], [0.99], 70)[0].w, whole.w, rtol=1e-9)
+    np.testing.assert_allclose(solve(problem.X, y, PNorm(3)).w, limit, rtol=1e-7)
+    weights = np.maximum(start, 0)
+    with arrays.numerics():
+        np.testing.assert_allclose(rowspace.weighted_gram(problem.X, weights), X * weights @ X.T, atol=1e-15)
+
+
+@pytest.mark.parametrize("loss", ["squared", "quartic"])
+@pytest.mark.parametrize("batch_size", [None, 1, 4])
+@pytest.mark.parametrize("scale", [30, 1e6])
+def test_a_large_start_does_not_send_the_entropy_s_dual_far_below_zero(loss, batch_size, scale):
+    random = np.random.default_rng(0)
+    X, start = random.lognormal(size=(9, 25)), scale * random.random(25)
+    y = X @ random.dirichlet(np.ones(25))
+    found = solve(X, y, Entropy(), start, loss=loss, batch_size=batch_size)
+    assert found.converged
+    np.testing.assert_allclose(found.w, project(X, y, Entropy(), start).w, atol=1e-7)
+
+
+@given(st.floats(1.01, 20))
+def test_the_power_of_an_array_is_that_of_a_tensor(q):
+    z = np.append(np.geomspace(1e-30, 1e30, 50) * (-1) ** np.arange(50), [0, np.inf, np.nan])
+    with arrays.numerics():
+        found = arrays.Maps(PNorm(q), len(z)).inverse(z)
+    np.testing.assert_allclose(found, PNorm(q).inverse(torch.from_numpy(z)), rtol=1e-15, atol=1e-300)
+
+
+def test_overflow_is_a_status_and_no_warning():
+    X, y, start = problem = Design(weights=20).draw(2, seed=0)
+    assert descend([problem], PNorm(1.01), [1e6], [1.0], 20)[0].diverged_at
+    assert solve(X, y, PNorm(1.01), start, lr=1e6).status == "diverged"
 
 
 def test_a_diverged_cell_leaves_the_others_alone():

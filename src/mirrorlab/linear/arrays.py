@@ -1,9 +1,11 @@
 """The border between users' arrays or tensors and the float64 NumPy arrays that the solvers work on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,12 +17,14 @@ from mirrorlab.errors import InputError, require
 from mirrorlab.potentials import Potential
 
 Vector = NDArray[np.float64]
+Result = TypeVar("Result")
 Array = Any
 """A NumPy array (or anything that converts to one), or a tensor."""
 
 # Below this many entries a product takes less time than thread pools spend competing for the cores.
 _THREADED_ENTRIES = 2_000_000
 _PIECE_ENTRIES = 2**20
+_cores = ContextVar("cores", default=1)
 
 
 def as_float64(value: Array, name: str, dimensions: int) -> Vector:
@@ -83,8 +87,24 @@ def numerics(entries: int = 0) -> Iterator[None]:
 
     A loop that alternates between NumPy, SciPy and PyTorch gives no size, as their thread pools compete at any size.
     """
-    with np.errstate(all="ignore"), _thread_pools().limit(limits=1 if entries < _THREADED_ENTRIES else None):
-        yield
+    alone = entries < _THREADED_ENTRIES
+    before = _cores.set(torch.get_num_threads() if alone else 1)
+    try:
+        with np.errstate(all="ignore"), _thread_pools().limit(limits=1 if alone else None):
+            yield
+    finally:
+        _cores.reset(before)
+
+
+def spread(work: Callable[[list[slice]], Result], parts: list[slice], most: int) -> list[Result]:
+    """Deals NumPy products out to the cores that `numerics` left idle. Unlike those of BLAS, no thread spins."""
+    count = min(_cores.get(), len(parts), most)
+    if count < 2:
+        return [work(parts)]
+    with ThreadPoolExecutor(count) as pool:
+        # The context carries NumPy's settings for floating-point errors.
+        shares = [pool.submit(copy_context().run, work, parts[first::count]) for first in range(count)]
+        return [share.result() for share in shares]
 
 
 class Maps:
@@ -110,7 +130,7 @@ class Maps:
         return w if self.psi.euclidean else self._lean.mirror(torch.from_numpy(w)).numpy(force=True)
 
     def inverse(self, z: Vector) -> Vector:
-        return z if self.psi.euclidean else self._lean.inverse(torch.from_numpy(z)).numpy(force=True)
+        return z if self.psi.euclidean else self._lean.inverse_of_array(z)
 
     def curvature(self, z: Vector, rows: Vector) -> Vector:
         """Each row times ∇²ψ*(z)."""

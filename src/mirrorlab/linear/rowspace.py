@@ -1,17 +1,22 @@
 """An orthonormal basis of the rows of X, in which repeated, dependent and badly scaled rows are harmless."""
 
+from functools import reduce
+from itertools import product
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
-from mirrorlab.linear.arrays import Maps, Vector, pieces
+from mirrorlab.linear.arrays import Maps, Vector, pieces, spread
 
 # Relative to the largest, a singular value or a line of X below these is rounding error, such as centring leaves.
 _RANK_TOLERANCE, _EMPTY_LINE = 1e-11, 1e-14
 # XXᵀ squares the condition number, so its much cheaper factorization serves only up to this one.
 _GRAM_CONDITION = 1e7
+# A thread pays from about this many entries of X. A band has enough rows for BLAS to run at full speed.
+_THREAD_ENTRIES, _BAND = 2**17, 128
 
 
 class RowSpace(NamedTuple):
@@ -43,7 +48,7 @@ def _sizes(X: Vector) -> Vector:
 
 
 def _of_independent_rows(X: Vector) -> RowSpace | None:
-    gram = X @ X.T
+    gram = weighted_gram(X)
     sizes = np.sqrt(gram.diagonal())
     if not max(_EMPTY_LINE * sizes.max(), 1e-140) < sizes.min() <= sizes.max() < 1e140:
         return None
@@ -52,7 +57,14 @@ def _of_independent_rows(X: Vector) -> RowSpace | None:
     if failed or lapack.dpocon(factor, np.abs(gram).sum(axis=0).max(), uplo="L")[0] < 1 / _GRAM_CONDITION:
         return None
     whitener = lapack.dtrtri(factor, lower=True)[0] / sizes
-    basis = blas.dtrmm(1.0, whitener, X.T, side=1, lower=True, trans_a=True).T
+    basis = np.empty(X.shape)
+
+    def fill(parts: list[slice]) -> None:
+        for piece, first in product(parts, range(0, len(X), _BAND)):
+            last = first + _BAND  # the whitener is lower triangular
+            np.matmul(whitener[first:last, :last], X[:last, piece], basis[first:last, piece])
+
+    spread(fill, list(pieces(*X.T.shape)), X.size // _THREAD_ENTRIES)
     return RowSpace(basis, factor * sizes[:, None], whitener)
 
 
@@ -89,15 +101,22 @@ def _leading_axes(matrix: Vector) -> tuple[Vector, Vector, Vector]:
     return left[:, :rank], values[:rank], right[:rank]
 
 
-def weighted_gram(rows: Vector, weights: Vector) -> Vector:
-    """rows · diag(weights) · rowsᵀ for weights ≥ 0. Columns of no weight cost nothing."""
-    gram, roots = np.zeros((len(rows), len(rows))), np.sqrt(weights)
-    for piece in pieces(*rows.T.shape):
-        used = roots[piece] > 0
-        part = rows[:, piece] * roots[piece] if used.all() else rows[:, piece][:, used] * roots[piece][used]
-        gram += part @ part.T
-        del part  # before the next is made
-    return gram
+def weighted_gram(rows: Vector, weights: Vector | None = None) -> Vector:
+    """rows · diag(weights) · rowsᵀ for weights ≥ 0, or 1. Columns of no weight cost nothing."""
+
+    def square(piece: slice) -> Vector:
+        part = rows[:, piece]
+        if weights is not None:
+            used = (roots := np.sqrt(weights[piece])) > 0
+            part = part * roots if used.all() else part[:, used] * roots[used]
+        return part @ part.T
+
+    def total(parts: list[slice]) -> Vector:
+        return reduce(iadd, map(square, parts))
+
+    # Each thread holds a piece and two results, which must stay small beside the rows.
+    most = rows.size // (8 * max(len(rows) ** 2, _THREAD_ENTRIES))
+    return reduce(iadd, spread(total, list(pieces(*rows.T.shape)) or [slice(0)], most))
 
 
 def curved_gram(rows: Vector, maps: Maps, z: Vector) -> Vector:

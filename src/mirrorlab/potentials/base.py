@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.polynomial.legendre import leggauss
+from numpy.typing import NDArray
 from torch import Tensor
 
 Number = float | Tensor
@@ -95,6 +97,10 @@ class Potential(ABC):
         As tensors, they let one compiled step serve every member of a family.
         """
         return self
+
+    def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
+        """`inverse` for the linear solvers, which work in NumPy."""
+        return self.inverse(torch.from_numpy(z)).numpy(force=True)
 
     def describe(self) -> dict[str, Any]:
         """Plain data that names this potential in a `state_dict`."""

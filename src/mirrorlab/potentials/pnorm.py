@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, final
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.errors import InputError
@@ -42,6 +44,12 @@ class _Power(Potential):
 
     def inverse(self, z: Tensor) -> Tensor:
         return _signed_power(z, self.to_weights)
+
+    def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
+        # NumPy's float64 power takes half the time of PyTorch's.
+        size = np.abs(z)
+        size **= float(self.to_weights)
+        return np.copysign(size, z, out=size)
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
         return rows * (self.to_weights * z.abs().pow(self.to_weights - 1))

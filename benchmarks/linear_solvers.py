@@ -50,8 +50,10 @@ def to_the_limit(rows: str, q: float) -> list[str]:
     psi = PNorm(q)
     limit = project(X, y, psi, start).w
     rate, iterations, _ = best_constant_rate(problem, psi, limit)
-    peer, ours = partial(jaxopt_descent(problem, q, 1.0, iterations), rate), partial(solve, X, y, psi, start)
-    theirs, mine = race({"jaxopt": peer, "solve": ours}, rounds=3).values()
+    peer = partial(jaxopt_descent(problem, q, 1.0, iterations), rate)
+    ours = partial(solve, X, y, psi, start, tol=NEAR / 10)  # both stop near the limit, not at it
+    assert distance(ours().w, limit) <= NEAR
+    theirs, mine = race({"jaxopt": peer, "solve": ours}, rounds=3 if iterations > 5000 else 15).values()
     left = distance(peer(), limit)
     ratio = f"{'' if left <= NEAR else 'over '}{theirs / mine:.{0 if theirs > 10 * mine else 1}f}×"
     cells = [f"{1e3 * theirs:.1f}", f"{left:.0e}", f"{1e3 * mine:.1f}", f"{distance(ours().w, limit):.0e}"]

@@ -46,7 +46,14 @@ def per_sample(q: float, runs: int, steps: int = 10_000) -> list[str]:
         "ours": lambda: descend([problem] * runs, PNorm(q), [rate] * runs, [1.0] * runs, steps, 1, range(runs)),
     }
     scan, vmap, ours = (1e6 * time / steps / runs for time in race(contenders, rounds=1).values())
-    return [f"{q:g}", str(runs), f"{scan:.1f}", f"{vmap:.1f}", f"{ours:.1f} ({scan / ours:.1f}×)"]
+    return [
+        f"{q:g}",
+        str(runs),
+        f"{scan:.1f}",
+        f"{vmap:.1f}",
+        f"{ours:.1f}",
+        *(f"{peer / ours:.1f}×" for peer in (scan, vmap)),
+    ]
 
 
 if __name__ == "__main__":
@@ -55,5 +62,6 @@ if __name__ == "__main__":
         header = ["Weights", "Iterations", "jaxopt (s)", "One batch (s)", "A batch a potential (s)"]
         show("The 20 published cells", header, rows, "cpu")
     if "published" not in sys.argv:
-        rows = [per_sample(q, runs) for q in (1.1, 10) for runs in (1, 16, 64)]
-        show("Per-sample runs", ["q", "Runs", "scan (µs a step)", "scan under vmap", "mirrorlab"], rows, "cpu")
+        rows = [per_sample(q, runs) for q in (1.1, 10) for runs in (1, 4, 16, 64)]
+        header = ["q", "Runs", "scan (µs a step)", "scan under vmap", "mirrorlab", "Against scan", "Against vmap"]
+        show("Per-sample runs", header, rows, "cpu")

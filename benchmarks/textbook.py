@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -16,18 +15,6 @@ from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.resnet import resnet18
 from mirrorlab.deep.step import Classifier
-from mirrorlab.linear.problems import Problem
-
-
-def linear_run(problem: Problem, q: float, rate: float, decay: float, iterations: int) -> list[float]:
-    X, y, w = problem
-    z, losses = np.sign(w) * np.abs(w) ** (q - 1), []
-    for i in range(iterations):
-        residual = X @ w - y
-        losses.append(residual @ residual)
-        z -= rate * decay**i * 2 * (X.T @ residual)
-        w = np.sign(z) * np.abs(z) ** (1 / (q - 1))
-    return losses
 
 
 @torch.no_grad()

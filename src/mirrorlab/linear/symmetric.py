@@ -23,7 +23,7 @@ def symmetric_product(matrix: Vector, vector: Vector, out: Vector) -> Callable[[
     """A call that sets `out` to matrix · vector, from what those arrays hold at the time."""
     size = len(vector)
     for array, shape in ((matrix, (size, size)), (vector, (size,)), (out, (size,))):
-        if (array.shape, array.dtype, array.flags.c_contiguous) != (shape, np.float64, True):
+        if array.shape != shape or array.dtype != np.float64 or not array.flags.c_contiguous:
             raise ValueError(f"BLAS needs a contiguous float64 array of shape {shape}")
     # These pointers keep their arrays alive.
     A, x, y = (array.ctypes.data_as(c_void_p) for array in (matrix, vector, out))

@@ -183,6 +183,7 @@ def test_other_settings_data_or_model_code_start_afresh(monkeypatch, capsys):
         stop_at(1, monkeypatch, *DROPOUT, change)
     with Path("small_nets.py").open("a") as file:
         file.write("# edited")
+    del sys.modules["small_nets"]  # as in a new process
     stop_at(1, monkeypatch, *DROPOUT)
     assert "resuming" not in capsys.readouterr().out
 

@@ -65,7 +65,7 @@ def train_networks(
     shared = {key: job[key] for key in _SETTINGS} | {"model_digest": source_digest(job["model"])}
     # Which of a machine's GPUs a run gets is no setting: its seeds are pooled, and it resumes on any.
     shared |= asdict(hardware) | {"device": hardware.device.partition(":")[0]}
-    configs, results = [{**shared, "seed": seed} for seed in job["seeds"]], {}
+    configs, results = [{**shared, "seed": seed} for seed in job["seeds"]], dict[Path, Record]()
     with signals.deferred(), ExitStack() as claims:
         files = [None if processes.rank() else _claim(config, images, checkpoints, claims) for config in configs]
         waiting = list(zip(configs, files, strict=True))

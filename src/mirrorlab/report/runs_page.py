@@ -4,17 +4,19 @@ import statistics
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from itertools import cycle
 
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import MISSING, number, span
-from mirrorlab.report.drawing import colour, grid, shade
+from mirrorlab.report.drawing import BLACK, colour, grid
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.runs import Collection, Group, shown
 
 # The files that one report may export and the next may not.
 EXPORTS = [f"figures/{name}.{kind}" for name in ("accuracy", "loss") for kind in ("png", "pdf", "svg")]
 EXPORTS += [f"tables/{name}.{kind}" for name in ("runs", "problems", "groups", "shared") for kind in ("csv", "tex")]
-_MOST_ROWS, _MOST_CURVES = 40, 10  # more groups than this can't be told apart in a figure
+_MARKERS = "os^Dv<>PX*"
+_MOST_ROWS, _MOST_CURVES = 40, len(_MARKERS)  # more groups than this can't be told apart in a figure
 
 
 def sections(found: Collection) -> list[Section]:
@@ -117,16 +119,16 @@ def _accuracies(groups: Sequence[Group]) -> Plate:
 
 
 def _curves(groups: Sequence[Group]) -> Plate:
-    figure, [[panel]] = grid(1, 1, 4)
-    colours = [colour(group.runs[0].result["config"]["potential"]["name"]) for group in groups]
-    if len(set(colours)) < len(groups):
-        colours = [shade(index, len(groups)) for index in range(len(groups))]
-    for group, color in zip(groups, colours, strict=True):
+    lines = sum(1 + _label(group).count("\n") for group in groups)  # of the legend
+    figure, [[panel]] = grid(1, 1, 3.4 + 0.15 * lines)
+    for group, marker, line in zip(groups, _MARKERS, cycle(("-", "--", ":")), strict=False):
+        config = group.runs[0].result["config"]
+        color = colour(config["potential"]["name"]) if config.get("optimizer", "smd") == "smd" else BLACK
         for run in group.finite:
             epochs, losses = ([row[key] for row in run.result["curve"]] for key in ("epoch", "loss"))
             name = _label(group) if run is group.finite[0] else None
-            panel.plot(epochs, losses, marker="o", markevery=[-1], color=color, label=name)
+            panel.plot(epochs, losses, line, marker=marker, markevery=[-1], color=color, label=name)
     panel.set(xlabel="Epoch", ylabel="Training loss", yscale="log")
     panel.locator_params(axis="x", integer=True)
-    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
     return Plate("loss", figure, "The training loss of every seed that did not diverge, up to its last epoch.")

@@ -149,6 +149,12 @@ def test_a_uselessly_small_step_is_named_as_the_cause():
     assert "too far below 1/β" in found.reason
 
 
+def test_the_checks_formula_stays_exact_on_a_nearly_square_system():
+    problem = study.draw(settings_of("scaled_gradient", samples=90, weights=100), 41)
+    A, b, H = problem.A, problem.A @ problem.planted, problem.scaling(1e11, "diagonal")
+    np.testing.assert_allclose(A @ study.closed_form(A, b, H, problem.start), b, rtol=0, atol=1e-11)
+
+
 def test_ridge_is_scikit_learns():
     A, b, *_ = system(0)
     np.testing.assert_allclose(study.ridge(A, b, 0.3), Ridge(0.3, fit_intercept=False).fit(A, b).coef_)

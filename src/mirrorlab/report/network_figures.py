@@ -37,6 +37,8 @@ def training_plate(name: str, results: Results, series: Sequence[tuple[str, list
         drawn = any(len(line.get_xydata()) for line in panel.lines)
         panel.set(xlabel="epoch", ylabel=title, yscale="log" if drawn else "linear")
         panel.xaxis.get_major_locator().set_params(integer=True)
+        if not drawn:
+            mark_empty(panel)
         if key != "loss":
             panel.yaxis.set_major_formatter("{x:g}")
     keys = [Line2D([], [], color=color, label=label) for label, _, color in series]

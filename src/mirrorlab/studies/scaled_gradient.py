@@ -66,7 +66,11 @@ def draw(settings: Settings, seed: int) -> Problem:
 def closed_form(A: Vector, b: Vector, H: Vector, x0: Vector) -> Vector:
     """The formula as it is written, which shares no factorization with the method."""
     directions = A.T / H[:, None] if H.ndim == 1 else np.linalg.solve(H, A.T)
-    return x0 + directions @ np.linalg.solve(A @ directions, b - A @ x0)
+    factors, x = linalg.lu_factor(A @ directions), x0
+    # The formula leaves a solution where it is, so applying it again only removes rounding error.
+    for _ in range(3):
+        x = x + directions @ linalg.lu_solve(factors, b - A @ x)
+    return x
 
 
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:

@@ -324,6 +324,7 @@ def test_autocast_and_a_grad_scaler_that_skips_an_overflow(device):
         (Entropy(simplex=True), [0.5, 0.25], "sum to 1, got 0.75"),
         (Quadratic(H), [0.5, 0.25], "H is for 12 weights, got 2"),
         (PNorm(3), [0.5, -np.inf], "no finite dual"),
+        (type("Slip", (Cosh,), {"inverse": lambda _, z: z})(), [2.0, 1.0], "Slip.inverse does not undo"),
         (PNorm(10), [0.5, 1e6], "no finite dual in torch.float32"),
     ],
 )

@@ -6,12 +6,15 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+from joblib import Parallel, cpu_count, delayed
 from matplotlib.figure import Figure
 
 from mirrorlab.files import write_text
 from mirrorlab.report.drawing import stack
 from mirrorlab.report.export import rendered, save_figure, save_table
-from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.parts import Plate, Section, Slider, Table
+
+_PLATES_PER_WORKER = 4
 
 
 def write_page(
@@ -22,27 +25,30 @@ def write_page(
     With `export`, each figure also goes to figures/ as PNG, PDF and SVG, and each table to tables/ as CSV and LaTeX.
     The page then also holds each figure rearranged for a narrow screen.
     """
-    pictures: dict[Figure, bytes] = {}
-    narrow: dict[Figure, str] = {}
-    widths = {part.figure: part.figure.get_figwidth() for s in sections for part in s.parts if isinstance(part, Plate)}
-    for part in (part for section in sections for part in section.parts if export):
-        if isinstance(part, Table):
-            save_table(part, path.parent / "tables")
-        elif isinstance(part, Plate):
-            pictures[part.figure] = save_figure(part.figure, path.parent / "figures" / f"{part.name}.png")
-            for kind in ("pdf", "svg"):
-                save_figure(part.figure, path.parent / "figures" / f"{part.name}.{kind}")
-            if stack(part.figure):
-                narrow[part.figure] = _address(rendered(part.figure))
-
-    def source(figure: Figure) -> str:
-        return _address(pictures.get(figure) or rendered(figure))
+    parts = [part for section in sections for part in section.parts]
+    for table in (part for part in parts if export and isinstance(part, Table)):
+        save_table(table, path.parent / "tables")
+    plates = {part.figure: path.parent / "figures" / part.name for part in parts if isinstance(part, Plate)}
+    frames = [figure for part in parts if isinstance(part, Slider) for _, figure in part.frames]
+    widths, figures = {figure: figure.get_figwidth() for figure in plates}, [*plates, *frames]
+    # Matplotlib draws on one core. Processes take a second to start, which only many figures repay.
+    workers = min(cpu_count(), max(len(plates) // _PLATES_PER_WORKER, 1))
+    drawn = Parallel(workers)(delayed(_draw)(figure, plates.get(figure) if export else None) for figure in figures)
+    wide, narrow = ({f: pair[i] for f, pair in zip(figures, drawn, strict=True) if pair[i]} for i in range(2))
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters.update(source=source, kind=lambda part: type(part).__name__)
+    environment.filters.update(source=wide.get, kind=lambda part: type(part).__name__)
     template = environment.from_string(files("mirrorlab.report").joinpath("page.html").read_text(encoding="utf-8"))
     page = template.render(title=title, intro=intro, sections=sections, problems=problems, narrow=narrow, widths=widths)
     write_text(path, page)
+
+
+def _draw(figure: Figure, stem: Path | None) -> tuple[str, str | None]:
+    """The page's wide and narrow pictures. With `stem`, the figure's own files too."""
+    if stem is None:
+        return _address(rendered(figure)), None
+    png, *_ = (save_figure(figure, stem.with_name(f"{stem.name}.{kind}")) for kind in ("png", "pdf", "svg"))
+    return _address(png), _address(rendered(figure)) if stack(figure) else None
 
 
 def _address(png: bytes) -> str:

@@ -47,10 +47,11 @@ def assert_same_run(found, expected, tolerance=1e-6):
 
 @pytest.mark.slow
 def test_compiled_matches_eager_with_no_graph_break(digits):
+    torch._dynamo.reset()  # the update's kernels serve every model, so another test may have made them
     torch._dynamo.utils.counters.clear()
     assert_same_run(run(digits, Hardware(compile=True)), run(digits, Hardware()))
     assert not torch._dynamo.utils.counters["graph_break"]
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2  # the loss and the update
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 3  # the loss; large and joined tensors
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_same_run(run(digits, Hardware(compile=True), q=1.1), run(digits, Hardware(), q=1.1))
 

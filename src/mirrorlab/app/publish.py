@@ -85,7 +85,7 @@ class Campaign:
         checks = ["pytest", "-m", "gpu", "-q", "-W", "default", "-p", "no:cacheprovider"]
         epoch = ["benchmarks.epoch", *(["--data-root", self.data_root] if self.data_root else [])]
         commands = {
-            "checks-optimizer": [*checks, "tests/test_optim.py"],
+            "checks-optimizer": [*checks, "tests/test_optim.py", "tests/test_contract.py"],
             "checks-step": [*checks, "tests/test_step.py"],
             "speed-epoch": epoch + ["--rehearse"] * self.rehearse,
             "speed-step": ["benchmarks.optimizer_step"],

@@ -84,6 +84,8 @@ class Step:
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def _mirror(self, potential: Potential, recipe: Recipe) -> Optimizer:
+        for p in self.model.parameters():
+            potential.check(p)  # now, so that a refused run leaves no folder behind
         return SMD(
             self.model.parameters(),
             lr=self.rate,

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 from mirrorlab.linear import baselines
+from mirrorlab.linear.arrays import numerics
 from mirrorlab.linear.baselines import Array, Line
 from mirrorlab.linear.estimators import Certificate, MirrorClassifier, MirrorRegressor
 from mirrorlab.potentials import Potential
@@ -91,6 +91,6 @@ class Comparison:
         if self.samples.classes:
             classes = np.unique(y)
             targets = [np.where(y == label, 1.0, -1.0) for label in (classes if len(classes) > 2 else classes[1:])]
-        with threadpool_limits(1):  # the lasso runs its own threads, and BLAS's beside them made it four times slower
+        with numerics():  # the lasso runs its own threads, and BLAS's beside them made it four times slower
             coefficients, intercepts, converged = zip(*(method(X, target) for target in targets), strict=True)
         return Weights(np.array(coefficients), np.array(intercepts), all(converged))

@@ -150,6 +150,11 @@ def test_a_column_that_may_be_an_index_or_a_feature_is_not_guessed_at(load, name
     assert load(text, ignore=[name]).features == ["a"]
 
 
+def test_wavelengths_below_a_row_of_labels_are_a_header(load):
+    content = "target,A,B,C\ny,904.5,902,900\n" + "\n".join(f"{line},0.5" for line in LINES)
+    assert load(content).features == ["904.5", "902", "900"]
+
+
 def test_a_last_sample_is_not_taken_for_a_summary(load):
     values = np.random.default_rng(0).normal(size=(8000, 3))
     centred = pd.DataFrame(values - values.mean(axis=0), columns=["y", "a", "b"])
@@ -185,6 +190,8 @@ REFUSED = {
     "row 3: '4' stands in column 4": CLEAN.replace("1234.5", "1234,5"),
     "columns 2 and 4 are both named 'a'": ended_by("a", [5, 1, 7, 7, 2, 0]),
     "row 8: this is a total": led_by("id,", NAMES) + "\nMean,1,2,3",
+    "row 8: this is a total or summary, not": led_by("id,", NAMES) + "\nMax,9,1234.5,7",
+    "one sample to a column, as row 2": "Sample,s1,s2,s3,s4\ny,7.5,6,8.25,7\n900,1,4,2,3\n902,5,1,3,2\n905,2,2,8,1\n",
     "row 8: this is a total or": CLEAN + ",".join(map(str, VALUES.sum(axis=0))),
     "row 4: this is a total": led_by("id,", [*NAMES[:2], "Subtotal (May)", *NAMES[3:]]),
     "row 8: this is a total or summary": CLEAN + ",".join(map(str, VALUES.mean(axis=0).round(3))),

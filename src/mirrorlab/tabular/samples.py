@@ -22,7 +22,8 @@ _SUMMARY = re.compile(
     r"( value| ?\(.*\))?:?",
     re.IGNORECASE,
 )
-_LAST_SUMMARY = ("sd", "std")  # further up, these are more often a state and a standard
+# Further up, these are more often a state, a standard or a name.
+_LAST_SUMMARY = ("sd", "std", "min", "max", "minimum", "maximum")
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!"}
 
 

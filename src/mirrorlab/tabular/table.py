@@ -1,6 +1,7 @@
 """A table as named columns of text: finding its sheet and header, and naming the cell that is at fault."""
 
 import difflib
+import re
 import statistics
 import unicodedata
 from collections import defaultdict
@@ -94,6 +95,11 @@ def read_table(
         head, source = heads[name], f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path)
         top = _header_place(head, folded)
         header = head[top]
+        if any(_width(row) >= _width(header) - 1 for row in head[:top]) and _holds_values(header):
+            raise InputError(
+                f"{source} seems to have one sample to a column, as row {header.number} holds values. Transpose the "
+                "table, or if that row is its header, delete the rows above"
+            )
         rows, cells = _grid(path, chain(head[top + 1 :], sheets[name]), len(header.cells))
     if not rows:
         raise InputError(f"{source} has no rows of data below its header")
@@ -150,6 +156,13 @@ def _width(row: Row) -> int:
 
 def _hits(row: Row, wanted: set[str]) -> int:
     return len(wanted.intersection(map(_fold, row.cells)))
+
+
+def _holds_values(row: Row) -> bool:
+    """Numbers that name columns, such as wavelengths, are in order."""
+    plain = [text for cell in row.cells if re.fullmatch(r"-?\d+(\.\d+)?", text := cell.strip().replace(",", "."))]
+    steps = np.diff([float(text) for text in plain])
+    return 2 * len(plain) > _width(row) and bool((steps < 0).any() and (steps > 0).any())
 
 
 def _header_place(head: list[Row], wanted: set[str]) -> int:

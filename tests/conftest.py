@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,9 @@ from mirrorlab.deep.images import load_digits
 ROOT = Path(__file__).resolve().parents[1]
 # A run of a second or two through the command line.
 TINY = ["study=quick", "device=cpu", "train.width=4", "train.epochs=1", "train.extra_epochs=0", "prune_percents=[50]"]
+
+# A shell starts background jobs with Ctrl-C ignored, which the tests that press it would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -3,7 +3,7 @@
 study:
   name: quick
   images: digits
-repeats: 2
+repeats: 3
 train:
   scaled: true
   lr: 0.01

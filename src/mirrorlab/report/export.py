@@ -58,8 +58,8 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     return content
 
 
-def _latex(text: str) -> str:
-    signed = re.sub(r"(?<![^\s(])-(?=\d)", "−", text)  # or TeX would set a hyphen
+def _latex(cell: object) -> str:
+    signed = re.sub(r"(?<![^\s(])-(?=\d)", "−", str(cell))  # or TeX would set a hyphen
     return signed.translate(_LATEX)
 
 
@@ -68,7 +68,7 @@ def save_table(table: Table, folder: Path) -> None:
     write_csv(folder / f"{table.name}.csv", table.header, table.rows)
     header, *rows = (" & ".join(_latex(cell) for cell in row) + r" \\" for row in (table.header, *table.rows))
     # A column of sentences wraps, or it would run off the page.
-    wraps = [any(len(row[place]) > 60 for row in table.rows) for place in range(len(table.header))]
+    wraps = [any(len(str(row[place])) > 60 for row in table.rows) for place in range(len(table.header))]
     columns = "".join(r"p{0.45\linewidth}" if wrap else "r" if place else "l" for place, wrap in enumerate(wraps))
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
     write_text(folder / f"{table.name}.tex", "\n".join([*lines, r"\end{tabular}", ""]))

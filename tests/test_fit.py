@@ -150,6 +150,17 @@ def test_files_are_replaced_only_on_request_and_inputs_never():
     assert changed == set(OUTPUTS) - {"cross_validation.csv"}
 
 
+def test_a_potentials_file_in_the_current_folder_is_found_but_replaces_no_built_in_one():
+    Path("conf/potential").mkdir(parents=True)
+    for name, text in {"mine": "name: mine\nq: 3", "l3": "name: l3\nq: 5", "broken": "q: ["}.items():
+        Path(f"conf/potential/{name}.yaml").write_text(text)
+    for name in ("mine", "l3"):
+        fit([*FIT, "folds=0", f"potential={name}", f"out={name}"])
+        assert json.loads(Path(name, "certificate.json").read_text())["potential"] == PNorm(3).describe()
+    with pytest.raises(InputError, match="can't read potential=broken"):
+        fit([*FIT, "potential=broken"])
+
+
 def test_a_failure_while_writing_keeps_the_earlier_fit_whole(monkeypatch):
     fit([*FIT, "folds=0"])
     before = stored()

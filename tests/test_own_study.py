@@ -61,6 +61,7 @@ def test_a_report_is_redrawn_without_running_the_study(monkeypatch):
     [
         ("mine", "unknown study 'mine': choose from adaptive"),
         ("margin potential=l1", r"a study takes potentials=\[l1,l2\]"),
+        ("margin potentials=[[l1]]", "a list such as"),
         ("margin repeats=3 --redraw runs", "can't change repeats=3"),
         ("margin --redraw nowhere", "can't read nowhere.margin.json"),
     ],

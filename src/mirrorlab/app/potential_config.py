@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
 from omegaconf import OmegaConf
@@ -84,14 +85,15 @@ def build(plain: Record) -> Potential:
 
 def compose_potential(name: str, overrides: Sequence[str] = ()) -> PotentialSettings:
     """One potential without the rest of the config. `overrides` are such as potential.q=4."""
-    choices = sorted(file.stem for file in FOLDER.glob("*.yaml"))
-    if name not in choices:
-        raise InputError(f"unknown potential {name!r}: choose from {', '.join(choices)}")
-    file = OmegaConf.create({"potential": OmegaConf.load(FOLDER / f"{name}.yaml")})
-    for override in overrides:
-        if (key := override.partition("=")[0]).removeprefix("potential.").partition(".")[0] not in file.potential:
-            raise InputError(f"unknown key {key!r}")
+    # A user's own files may lie in the current folder. As with Hydra's --config-dir, they replace none of ours.
+    files = {path.stem: path for folder in (Path("conf/potential"), FOLDER) for path in folder.glob("*.yaml")}
+    if name not in files:
+        raise InputError(f"unknown potential {name!r}: choose from {', '.join(sorted(files))}")
     try:
+        file = OmegaConf.create({"potential": OmegaConf.load(files[name])})
+        for override in overrides:
+            if (key := override.partition("=")[0]).removeprefix("potential.").partition(".")[0] not in file.potential:
+                raise InputError(f"unknown key {key!r}")
         node = OmegaConf.to_container(OmegaConf.merge(file, OmegaConf.from_dotlist(list(overrides))).potential)
         settings = PotentialSettings.read(cast(Record, node))
     except (YAMLError, OmegaConfBaseException) as error:

@@ -33,7 +33,8 @@ def study_job(name: str, values: Record, seed: int) -> Record:
     own = dict(values)
     potentials, repeats = own.pop("potentials", []), own.pop("repeats", 1)
     require(type(repeats) is int and 1 <= repeats <= 1000, f"studies.{name}.repeats", repeats, "from 1 to 1000")
-    require(isinstance(potentials, list), f"studies.{name}.potentials", potentials, "a list such as [l1,l2]")
+    named = isinstance(potentials, list) and all(isinstance(potential, str) for potential in potentials)
+    require(named, f"studies.{name}.potentials", potentials, "a list such as [l1,l2]")
     schema = OmegaConf.structured(import_module(f"mirrorlab.studies.{name}").Settings)
     try:
         settings: Any = OmegaConf.to_object(OmegaConf.merge(schema, own))

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from linear_cases import POTENTIALS, bregman, distance, spectra, system
+from references import Cosh
 
 from mirrorlab import Entropy, PNorm, Quadratic
 from mirrorlab.errors import InputError
@@ -177,3 +178,10 @@ def test_tensors_come_back_and_inputs_are_left_alone(method):
 def test_bad_input_is_named(method, X, y, more, message):
     with pytest.raises(InputError, match=message):
         method(X, y, **{"psi": PNorm(2), **more})
+
+
+@both
+def test_a_users_potential_with_a_wrong_inverse_is_not_certified(method):
+    slip = type("Slip", (Cosh,), {"inverse": lambda _, z: 2 * z.asinh()})()
+    with pytest.raises(ValueError, match=r"Slip\.inverse does not undo"):
+        method(np.ones((1, 3)), np.ones(1), slip)

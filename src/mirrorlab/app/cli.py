@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from mirrorlab.app.exits import short_errors
+from mirrorlab.app.paths import HOME
 from mirrorlab.app.startup import quick_imports
 
 # Each command is the function of its name in a module of app/, and reads its own arguments.
@@ -27,6 +28,13 @@ _EXAMPLES = """examples:
 `mirrorlab COMMAND --help` lists a command's settings."""
 
 
+def _print_training_help() -> None:
+    """What Hydra would print, without waiting for torch."""
+    import yaml
+
+    print(yaml.safe_load((HOME / "conf" / "config.yaml").read_bytes())["hydra"]["help"]["template"], end="")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="mirrorlab",
@@ -42,6 +50,9 @@ def main() -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows can't take β
+    if command == "train" and sys.argv[2:] in (["--help"], ["-h"]):
+        _print_training_help()
+        return
     with quick_imports():
         module = import_module(f"mirrorlab.app.{_COMMANDS[command][0]}")
     if command == "train":

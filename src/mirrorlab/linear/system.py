@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import optimize
 
 from mirrorlab.errors import require
@@ -13,6 +14,7 @@ from mirrorlab.linear.path import Path
 from mirrorlab.linear.rowspace import weighted_gram
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
+from mirrorlab.potentials.base import check_inverse
 
 CONVERGED = "converged"
 INCONSISTENT = "inconsistent"  # no w fits; the best fit nearest the start was reached
@@ -116,6 +118,8 @@ class System:
         residuals = f"feasibility {feasibility:.1e}, optimality {optimality:.1e}"
         # Twice the tolerance, since the iteration's own figure for the gap was rounded differently.
         arrived = gap <= 2 * self.tolerance and optimality <= exact
+        if arrived:
+            check_inverse(self.maps.psi, torch.from_numpy(w.copy()))
         if ending == DIVERGED:
             status, reason = DIVERGED, f"the loss blew up after iteration {iterations}: lower lr, or leave it out"
         elif not self.feasible:

@@ -10,6 +10,8 @@ from numpy.polynomial.legendre import leggauss
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mirrorlab.errors import InputError
+
 Number = float | Tensor
 
 # A tensor that starts at or near zero (a bias, a residual gate) says nothing of the size that it will reach.
@@ -128,6 +130,14 @@ class Scaled(Potential):
 
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
         return self.scale.double() ** 2 * self.base.divergence(self._in_units(a), self._in_units(b), z / self.scale)
+
+
+def check_inverse(psi: Potential, w: Tensor) -> None:
+    """A slip in a user's formulas would move every weight at the first step, or certify the wrong fit."""
+    kind = type(psi.base if isinstance(psi, Scaled) else psi)
+    own = not kind.__module__.startswith("mirrorlab.")
+    if own and (psi.inverse(psi.mirror(w)) - w).norm() > 0.01 * w.norm() + 1e-6:
+        raise InputError(f"{kind.__name__}.inverse does not undo its mirror on these weights")
 
 
 def at_least_float32(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mirrorlab.errors import InputError
 from mirrorlab.potentials import Potential, Scaled
+from mirrorlab.potentials.base import check_inverse
 
 Group = dict[str, Any]
 
@@ -49,10 +50,7 @@ def _first_dual(p: Tensor, potential: Potential, scale: Tensor | None = None, or
     if not (dual.isfinite() | p.isnan()).all():
         least, greatest = (f"{float(end):.3g}" for end in p.aminmax())
         raise InputError(f"weights from {least} to {greatest} have no finite dual in {dtype} under {potential}")
-    # A slip in a user's formulas would otherwise move every weight at the first step, at any rate.
-    own = not type(potential).__module__.startswith("mirrorlab.")
-    if own and (psi.inverse(dual) - p).norm() > 0.01 * p.norm() + 1e-6:
-        raise InputError(f"{type(potential).__name__}.inverse does not undo its mirror on these weights")
+    check_inverse(psi, p.to(dtype))
     return dual
 
 

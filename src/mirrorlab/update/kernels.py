@@ -8,8 +8,6 @@ import torch
 from mirrorlab.update.rule import Rule, Slot, update
 
 Kernel = Callable[[list[Slot], Rule, bool], None]
-# The compiler otherwise drops a cast to half precision, and every rounded weight would look edited.
-_EXACT_CASTS = {"emulate_precision_casts": True}
 
 
 def can_compile_for(device: torch.device) -> bool:
@@ -28,7 +26,7 @@ def _has_triton() -> bool:
 def for_any_length() -> Kernel:
     """For one flat slot at a time. One compile then serves every model."""
     # Otherwise the size of the first slot would decide, for all others, whether the loop is threaded.
-    return torch.compile(update, dynamic=True, options={**_EXACT_CASTS, "cpp.dynamic_threads": True})
+    return torch.compile(update, dynamic=True, options={"cpp.dynamic_threads": True})
 
 
 @cache
@@ -39,4 +37,4 @@ def for_fixed_shapes(cuda: bool) -> Kernel:
     def update_all(slots: list[Slot], rule: Rule, watch: bool) -> None:
         update(slots, rule, watch)
 
-    return torch.compile(update_all, dynamic=False, options={**_EXACT_CASTS, "combo_kernels": cuda})
+    return torch.compile(update_all, dynamic=False, options={"combo_kernels": cuda})

@@ -35,7 +35,7 @@ def adopt_edits(slot: Slot, rule: Rule) -> None:
     """Where a weight is not the one that its dual gives, someone pruned, clamped or loaded it: believe the weight."""
     w, z, psi = slot.weights, slot.dual, _potential(slot, rule)
     if z is not None:
-        agree = psi.inverse(z).to(w.dtype) == w
+        agree = _equal(psi.inverse(z).to(w.dtype), w)
         z.copy_(torch.where(agree if rule.potential.separable else agree.all(), z, psi.mirror(w.to(z.dtype))))
 
 
@@ -63,6 +63,14 @@ def update(slots: list[Slot], rule: Rule, watch: bool) -> None:
         if watch:
             adopt_edits(slot, rule)
         advance(slot, rule)
+
+
+def _equal(a: Tensor, b: Tensor) -> Tensor:
+    if a.element_size() > 2:
+        return a == b
+    # By their bits, as the compiler would drop a cast to half precision, and every rounded weight would look edited.
+    a, b = a.view(torch.int16), b.view(torch.int16)
+    return (a == b) | ((a | b) & 0x7FFF == 0)  # −0 is 0
 
 
 def _potential(slot: Slot, rule: Rule) -> Potential:

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from torch.optim import Adagrad, Adam, Optimizer
 
 from mirrorlab.deep import processes
@@ -19,6 +19,20 @@ from mirrorlab.potentials import Potential
 
 # Compiling, autotuning and the creation of optimizer state must all be over before a capture.
 WARM_UP_STEPS = 3
+
+
+def _strides_over_padding(layer: nn.Module) -> bool:
+    if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros" or min(layer.stride) == 1:
+        return False
+    return all(size == 2 * int(edge) + 1 > 1 for size, edge in zip(layer.kernel_size, layer.padding, strict=True))
+
+
+def _at_least_two_pixels(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """On a one-pixel map, the CPU's strided bfloat16 convolution leaves part of its weight gradient uninitialized.
+
+    The added zeros lie where the layer's own padding does, so its output is the same.
+    """
+    return (pad(inputs[0], (0, 1, 0, 1)),) if inputs and inputs[0].shape[-2:] == (1, 1) else inputs
 
 
 class Classifier(nn.Module):
@@ -37,6 +51,9 @@ class Classifier(nn.Module):
         last = familiar and (hardware.precision == "bfloat16" or not hardware.is_cuda)
         self.layout = torch.channels_last if last else torch.contiguous_format
         self.to(hardware.device, memory_format=self.layout)  # type: ignore[call-overload]
+        if hardware.precision == "bfloat16" and not hardware.is_cuda:
+            for layer in filter(_strides_over_padding, network.modules()):
+                layer.register_forward_pre_hook(_at_least_two_pixels)
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = ((images - self.mean) / self.deviation).permute(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""The manual's examples. Python runs as written. A command runs too, unless it takes minutes or a cluster."""
+"""The manual's examples. Python runs as written. Commands run too, cut down where they would take minutes."""
 
 import itertools
 import re
@@ -10,18 +10,18 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from commands import enter, mirrorlab
 from conftest import ROOT, shell
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from mirrorlab.app import cli
 from mirrorlab.app.config import compose
 from mirrorlab.app.stages.configure import resolve
 
 PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # Other tests run these, or they are another program's.
 ELSEWHERE = re.compile(
-    r"dvc (repro|metrics show|plots show)$|mlflow (ui|server)|mirrorlab (report|study spread)"
+    r"dvc (repro|metrics show|plots show)$|mlflow (ui|server)|mirrorlab study spread"
     r"|python -m src.publish|pip |source "
 )
 
@@ -50,10 +50,21 @@ def cells(overrides):
     return every[:: max(len(every) - 1, 1)]  # the first and the last
 
 
+def cut_down(settings):
+    """One step of a narrow network in this process, on digits unless the images are in a folder."""
+    own_images = "data=folder" in settings
+    dropped = ("hydra", "train.validation", "train.width", "train.max_steps", *([] if own_images else ["data"]))
+    kept = [setting for setting in settings if not setting.startswith(dropped)]
+    kept += [] if own_images else ["data=digits", "train.cutout=0"]
+    kept += [] if any(setting.startswith("model=") for setting in kept) else ["train.width=4"]
+    return [*kept, "train.max_steps=1", "device=cpu", "prune_percents=[]"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "sh")])
-def test_the_commands_of_a_page_run_or_have_valid_settings(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_commands_of_a_page_run(name, tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
+    exec("\n".join(blocks("data.md", "python")), {})  # makes photos/ and nets.py
     spectra = (
         pd.DataFrame(np.random.default_rng(0).normal(size=(20, 30))).add_prefix("nm").rename(columns={"nm0": "octane"})
     )
@@ -68,7 +79,9 @@ def test_the_commands_of_a_page_run_or_have_valid_settings(name, tmp_path, monke
         if words[0] == "make":
             shell("make", "--dry-run", *words[1:], cwd=ROOT)
         elif re.search(r"src\.train|mirrorlab train", text):
-            assert all(compose(cell) for cell in cells(settings))
+            for cell in cells(settings):
+                compose(cell)
+            mirrorlab("train", *cut_down(cell))
         elif text.startswith("mirrorlab reproduce"):
             assert resolve(settings, "")
         elif text.startswith("dvc exp run"):
@@ -78,8 +91,7 @@ def test_the_commands_of_a_page_run_or_have_valid_settings(name, tmp_path, monke
                 )
         else:
             assert words[0] == "mirrorlab", f"no check knows how to try: {line}"
-            monkeypatch.setattr(sys, "argv", words)
-            cli.main()
+            mirrorlab(*words[1:])
 
 
 def test_links_lead_somewhere():

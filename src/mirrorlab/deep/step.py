@@ -24,7 +24,8 @@ WARM_UP_STEPS = 3
 def _strides_over_padding(layer: nn.Module) -> bool:
     if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros" or min(layer.stride) == 1:
         return False
-    return all(size == 2 * int(edge) + 1 > 1 for size, edge in zip(layer.kernel_size, layer.padding, strict=True))
+    odd = all(size > 1 and size % 2 for size in layer.kernel_size)
+    return odd and layer.padding == tuple(size // 2 for size in layer.kernel_size)
 
 
 def _at_least_two_pixels(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.timing import race, show
+from mirrorlab.linear.arrays import log_spaced
 from mirrorlab.linear.svm import descend_dual
 from mirrorlab.studies.early_termination import Settings, Split, draw
 
@@ -25,7 +26,7 @@ def plain_loop(problems: list[Split], iterations: int) -> list[np.ndarray]:
 def measure(seeds: int, samples: int, degree: int, iterations: int) -> list[str]:
     settings = Settings(samples, 2, 2, 0.35, degree, PENALTY, iterations, 10, [1])
     problems = [draw(settings, seed)[0] for seed in range(100, 100 + seeds)]
-    recorded = np.unique(np.geomspace(1, iterations, 73).round().astype(int)).tolist()
+    recorded = log_spaced(iterations, 73)
     ends: dict[str, list[np.ndarray]] = {}
 
     def ours() -> None:

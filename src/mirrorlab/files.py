@@ -102,6 +102,15 @@ def without_format(record: object, path: Path) -> Record:
     return record
 
 
+def flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of a nested record, under keys such as "train.lr"."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
 def digest(*arrays: NDArray[Any]) -> str:
     """A short hash of the arrays' shapes and contents."""
     running = hashlib.sha256()

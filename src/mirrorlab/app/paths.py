@@ -10,6 +10,11 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ and params.yaml inside the package.
 CHECKOUT = None if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 HOME = CHECKOUT or PACKAGE / "shipped"
+STUDIES = HOME / "conf" / "studies"
+
+
+def study_names() -> list[str]:
+    return sorted(file.stem for file in STUDIES.glob("*.yaml"))
 
 
 def workspace() -> Path:
@@ -43,6 +48,17 @@ class Layout:
     @property
     def distances(self) -> Path:
         return self.results / "distances.json"
+
+    @property
+    def chosen_studies(self) -> Path:
+        """It lies among the studies' results, because DVC needs their folder to exist even when none is chosen."""
+        return self.results / "studies" / "chosen.json"
+
+    def study(self, name: str) -> Path:
+        return self.results / "studies" / f"{name}.json"
+
+    def rival(self, optimizer: str, seed: int) -> Path:
+        return self.results / "studies" / "optimizers" / optimizer / f"seed{seed}"
 
     def config(self, stage: str) -> Path:
         return self.results / "config" / f"{stage}.json"

@@ -13,7 +13,6 @@ from yaml import YAMLError
 from mirrorlab.app.paths import HOME
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
-from mirrorlab.labels import numbers
 from mirrorlab.own_code import file_digest, imported
 from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
@@ -65,7 +64,7 @@ class PotentialSettings:
             and "q" in self.arguments
             and self.arguments["q"] != OmegaConf.select(OmegaConf.load(file), "q")
         ):
-            self.name = f"q{numbers(self.arguments)['q']:g}"
+            self.name = f"q{self.arguments['q']:g}"
 
 
 def build(plain: Record) -> Potential:

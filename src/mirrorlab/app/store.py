@@ -5,11 +5,9 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -17,7 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from mirrorlab.files import Record, remove_scratch, replacing, write_json
+from mirrorlab.files import Record, flattened, remove_scratch, replacing, write_json
 
 RUNNING = "RUNNING"
 _TOKEN = "mirrorlab.token"
@@ -124,7 +122,7 @@ class Store:
             self.client.update_run(known.run_id, status=RUNNING)
         for key in run.data.metrics:
             known.last_steps[key] = max(point.step for point in self.client.get_metric_history(known.run_id, key))
-        params = [Param(key, str(value)) for key, value in _flatten(entry.config) if key not in run.data.params]
+        params = [Param(key, str(value)) for key, value in flattened(entry.config) if key not in run.data.params]
         if params:
             with tempfile.TemporaryDirectory() as folder:
                 write_json(Path(folder, "config.json"), entry.config)
@@ -137,14 +135,6 @@ class Store:
             self.client.log_artifact(known.run_id, file, folder)
         else:  # relative to the store, which is not always the current folder
             get_artifact_repository(str(self.home / known.artifacts)).log_artifact(file, folder)
-
-
-def _flatten(config: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _make_paths_relative(database: Path) -> None:

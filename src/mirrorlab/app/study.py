@@ -6,13 +6,13 @@ from typing import cast
 
 from omegaconf import OmegaConf
 
-from mirrorlab.app.paths import CHECKOUT, HOME, new_folder
+from mirrorlab.app.paths import CHECKOUT, HOME, new_folder, study_names
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record, read_json
 
 
 def study(arguments: list[str]) -> None:
-    names = sorted(file.stem for file in (HOME / "conf" / "studies").glob("*.yaml"))
+    names = study_names()
     parser = argparse.ArgumentParser(prog="mirrorlab study", description="Run one study and write its report.")
     parser.add_argument("name", metavar="NAME", help=", ".join(names))
     parser.add_argument(

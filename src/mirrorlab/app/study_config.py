@@ -7,16 +7,10 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mirrorlab.app.paths import HOME
+from mirrorlab.app.paths import STUDIES, study_names
 from mirrorlab.app.potential_config import compose_potential
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record
-
-FOLDER = HOME / "conf" / "studies"
-
-
-def study_names() -> list[str]:
-    return sorted(file.stem for file in FOLDER.glob("*.yaml"))
 
 
 def with_study_files(chosen: Record) -> Record:
@@ -24,7 +18,7 @@ def with_study_files(chosen: Record) -> Record:
     require(isinstance(chosen, dict), "studies", chosen, "names, each with {} or the values to change")
     if unknown := sorted(chosen.keys() - study_names()):
         raise InputError(f"unknown study {unknown[0]!r} under studies: choose from {', '.join(study_names())}")
-    files = {name: OmegaConf.merge(OmegaConf.load(FOLDER / f"{name}.yaml"), own) for name, own in chosen.items()}
+    files = {name: OmegaConf.merge(OmegaConf.load(STUDIES / f"{name}.yaml"), own) for name, own in chosen.items()}
     return {name: OmegaConf.to_container(values) for name, values in files.items()}
 
 

@@ -70,6 +70,11 @@ def centred(X: Vector) -> Vector:
     return shifted
 
 
+def log_spaced(last: int, most: int) -> list[int]:
+    """Up to `most` different counts from 1 to `last`, evenly spaced on a log scale."""
+    return np.unique(np.geomspace(1, last, most).round().astype(int)).tolist()
+
+
 def pieces(count: int, width: int) -> Iterator[slice]:
     """Slices of range(count), so that work on a matrix of count × width never copies all of it."""
     step = max(_PIECE_ENTRIES // max(width, 1), 1)

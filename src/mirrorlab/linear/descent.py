@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Maps, Vector, as_data, numerics, pieces
+from mirrorlab.linear.arrays import Maps, Vector, as_data, log_spaced, numerics, pieces
 from mirrorlab.linear.gradients import SHARED, Gradients, full_gradients, sampled_gradients
 from mirrorlab.linear.problems import Problem
 from mirrorlab.linear.solver import check_steps
@@ -154,7 +154,7 @@ def _advance(runs: list[_Run], iterations: int, stop: threading.Event) -> None:
         blocks += [(_places(members), maps)] if maps.psi.separable else [(i, maps) for i in members]
 
     schedule = _schedule(runs, iterations)
-    recorded = [0, *np.unique(np.geomspace(1, iterations, _RECORDS).round().astype(int)).tolist()]
+    recorded = [0, *log_spaced(iterations, _RECORDS)]
     with torch.inference_mode():
         for first, last in pairwise([0, *recorded]):
             for rates in islice(schedule, last - first):

@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mirrorlab.errors import InputError, require
+from mirrorlab.estimates import finite
 from mirrorlab.files import Record
 from mirrorlab.linear.arrays import Vector
 from mirrorlab.linear.classification import classify
@@ -50,7 +51,7 @@ class Certificate(NamedTuple):
         return self.status in (CONVERGED, LEAST_SQUARES, NOT_SEPARABLE, STOPPED_EARLY)
 
     def record(self) -> Record:
-        measures = {name: float(value) if math.isfinite(value) else None for name, value in self.measures.items()}
+        measures = {name: finite(value) for name, value in self.measures.items()}
         return {"status": self.status, "reason": self.reason, "iterations": self.iterations, **measures}
 
     def __str__(self) -> str:

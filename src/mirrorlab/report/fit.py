@@ -1,6 +1,5 @@
 """The report of `mirrorlab fit`."""
 
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mirrorlab.files import Record
-from mirrorlab.intervals import interval
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.page import write_page
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import differences, mean_text
 from mirrorlab.tabular.model import Model, Score, error_name
 from mirrorlab.tabular.samples import Samples
 
@@ -41,9 +40,7 @@ def _errors(result: FitResult) -> Section:
     measure, folds = error_name(result.samples.classes), len(own.fold_errors)
     rows = [[own.method, f"{own.error:.4g}", "–", str(own.unfinished)]]
     for other in others:
-        gaps = [theirs - ours for theirs, ours in zip(other.fold_errors, own.fold_errors, strict=True)]
-        low, high = interval(gaps) or (np.nan, np.nan)
-        gap = f"{statistics.fmean(gaps):+.3g} ({low:+.3g} to {high:+.3g})"
+        gap = mean_text(differences(other.fold_errors, own.fold_errors), "+.3g")
         rows.append([other.method, f"{other.error:.4g}", gap, str(other.unfinished)])
     header = ["Method", measure[0].upper() + measure[1:], "Mean gap over the folds (95% interval)", "Unconverged folds"]
     note = (

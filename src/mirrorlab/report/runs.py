@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.errors import InputError
-from mirrorlab.files import Record, read_json
+from mirrorlab.files import Record, flattened, read_json
 from mirrorlab.intervals import interval
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED
@@ -188,22 +188,16 @@ def _read(file: Path) -> Run:
 def _settings(result: Record) -> dict[str, object]:
     config = dict(result["config"])
     potential = config.pop("potential")
-    flat = _IMPLIED | dict(_flattened(config))
-    flat["optimizer"] = flat.pop("train.optimizer", flat["optimizer"])
     # A label rounds, so the exact values are settings too.
-    flat |= dict(_flattened({"potential": {key: value for key, value in potential.items() if key != "name"}}))
+    config["potential"] = {key: value for key, value in potential.items() if key != "name"}
+    flat = _IMPLIED | {
+        key: int(value) if isinstance(value, float) and value.is_integer() else value
+        for key, value in flattened(config)
+    }
     flat |= {key: result[key] for key in ("data", "data_hash", "held_out", "precision")}
     # A sweep spreads its seeds over a machine's GPUs.
     flat |= {"potential": label(potential), "device": config["device"].partition(":")[0]}
     return {key: value for key, value in flat.items() if key not in _NOT_SETTINGS}
-
-
-def _flattened(config: Record, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _distinct(groups: Sequence[Group], keys: Sequence[str]) -> int:

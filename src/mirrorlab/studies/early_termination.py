@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from mirrorlab.errors import require
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
-from mirrorlab.linear.arrays import Vector
+from mirrorlab.linear.arrays import Vector, log_spaced
 from mirrorlab.linear.svm import descend_dual, objective
 from mirrorlab.outcome import FINISHED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
@@ -89,7 +89,7 @@ def stopping_rule(iterations: Sequence[int], losses: Vector, patience: float) ->
 
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:
     checks = 1 + math.ceil(_CHECKS_A_DECADE * math.log10(settings.iterations))
-    iterations = np.unique(np.geomspace(1, settings.iterations, checks).round().astype(int)).tolist()
+    iterations = log_spaced(settings.iterations, checks)
     penalties = sorted(set(settings.penalties))
     trials, pictures = zip(*(_trial(settings, iterations, penalties, seed) for seed in seeds), strict=True)
     data = {"iterations": iterations, "penalties": penalties, "trials": list(trials), "picture": pictures[0]}

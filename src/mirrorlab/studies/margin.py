@@ -12,6 +12,7 @@ from mirrorlab.estimates import finite, worst
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
 from mirrorlab.linear import classify, max_margin
+from mirrorlab.linear.arrays import log_spaced
 from mirrorlab.linear.problems import Design, Vector
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
@@ -69,7 +70,7 @@ def _follow(data: Separable, psi: PNorm, loss: str, steps: str, settings: Settin
         found = classify(data.X, data.y, psi, loss=loss, record=True)
     assert found.path is not None
     last = len(found.path.iterations) - 1
-    kept = np.unique(np.geomspace(1, max(last, 1), _RECORDS).round().astype(int).clip(max=last))
+    kept = log_spaced(last, _RECORDS) if last else [0]
     gaps = data.gaps(found.path.weights[kept], psi)
     curve = [{"step": found.path.iterations[k], "gap": gap} for k, gap in zip(kept, map(finite, gaps), strict=True)]
     # A margin above the largest would be a fault too.

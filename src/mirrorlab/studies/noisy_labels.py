@@ -18,6 +18,7 @@ from mirrorlab.estimates import estimate, finite, least_lead, worst
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
 from mirrorlab.linear import solve
+from mirrorlab.linear.arrays import log_spaced
 from mirrorlab.optim import SMD
 from mirrorlab.outcome import DIVERGED, FINISHED
 from mirrorlab.potentials import PNorm, Potential
@@ -167,7 +168,7 @@ def train(task: Task, psi: Potential, decay: float = 0.0, loss_weight: float | N
     # At a constant rate, weight decay would end on the noise of its last batches, while the other two settle.
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, task.epochs)
     places, shuffler = torch.arange(trials * samples).view(trials, samples), torch.Generator().manual_seed(0)
-    recorded, errors = np.unique(np.geomspace(1, task.epochs, _RECORDS).round().astype(int)).tolist(), []
+    recorded, errors = log_spaced(task.epochs, _RECORDS), []
     for epoch in range(1, task.epochs + 1):
         whole = task.batch_size >= samples
         for batch in [slice(None)] if whole else torch.randperm(samples, generator=shuffler).split(task.batch_size):

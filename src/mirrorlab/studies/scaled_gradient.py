@@ -13,7 +13,7 @@ from mirrorlab.errors import require
 from mirrorlab.files import Record
 from mirrorlab.findings import Claim, Findings, Run
 from mirrorlab.linear import CONVERGED, solve
-from mirrorlab.linear.arrays import Vector, numerics
+from mirrorlab.linear.arrays import Vector, log_spaced, numerics
 from mirrorlab.linear.scaled_gradient import ScaledSystem, scaled_gradient
 from mirrorlab.outcome import FINISHED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential, Quadratic
@@ -172,7 +172,7 @@ def ridge(A: Vector, b: Vector, penalty: float) -> Vector:
 
 def _tikhonov(problems: list[Problem]) -> Findings:
     """k steps of size γ are set beside λ = 1/(γk)."""
-    counts = np.unique(np.geomspace(1, 1e5, 41).round().astype(int)).tolist()
+    counts = log_spaced(100_000, 41)
     penalties = [1 / (_PATH_STEP * count) for count in counts]  # in units of β
     errors: dict[str, list[list[float]]] = {"descent": [], "ridge": []}
     weights: Record = {}

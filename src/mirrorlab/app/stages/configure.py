@@ -28,8 +28,7 @@ def run(layout: Layout) -> None:
 
 def write(layout: Layout, configs: dict[str, Record]) -> None:
     for name, config in configs.items():
-        # DVC needs the folder of the other studies to exist, even when none is chosen.
-        write_json(layout.results / "studies" / "chosen.json" if name == "others" else layout.config(name), config)
+        write_json(layout.chosen_studies if name == "others" else layout.config(name), config)
 
 
 def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:

@@ -10,16 +10,15 @@ from mirrorlab.report.results import Results
 def run(layout: Layout) -> None:
     study = read_json(layout.config("study"))
     names, seeds = study["potentials"], study["seeds"]
-    folder = layout.results / "studies"
-    others = read_json(folder / "chosen.json")
+    others = read_json(layout.chosen_studies)
     results = Results(
         study,
         linear={name: read_json(layout.linear(name)) for name in names},
         networks=[read_json(layout.network(name, seed) / "result.json") for name in names for seed in seeds],
         distances=read_json(layout.distances)["rows"],
-        studies={name: read_json(folder / f"{name}.json") for name in others["studies"]},
+        studies={name: read_json(layout.study(name)) for name in others["studies"]},
         rivals={
-            name: [read_json(folder / "optimizers" / name / f"seed{seed}" / "result.json") for seed in seeds]
+            name: [read_json(layout.rival(name, seed) / "result.json") for seed in seeds]
             for name in others["optimizers"]
         },
     )

@@ -15,7 +15,7 @@ from mirrorlab.files import Record, read_json, write_json
 
 
 def run(layout: Layout, name: str) -> None:
-    run_job(read_json(layout.config(f"study-{name}")), layout.results / "studies" / f"{name}.json")
+    run_job(read_json(layout.config(f"study-{name}")), layout.study(name))
 
 
 def run_job(job: Record, file: Path) -> None:

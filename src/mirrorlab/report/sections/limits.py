@@ -9,14 +9,14 @@ from mirrorlab.report.cells import listed, number
 from mirrorlab.report.drawing import colour, grid, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
 
-_METHODS = {"published": "published", "solve": "solve"}
+_METHODS = ("published", "solve")
 
 
 def section(result: Record) -> Section:
     compared, config = result["data"]["compared"], result["config"]
     labels = {name: label(config["potentials"][name]) for name in compared}
     rows = [
-        [labels[name], _METHODS[method], number(end["loss"]), number(end["distance"]), _outcome(end)]
+        [labels[name], method, number(end["loss"]), number(end["distance"]), _outcome(end)]
         for name, methods in compared.items()
         for method, end in methods.items()
     ]
@@ -59,7 +59,7 @@ def _histograms(compared: Record, labels: dict[str, str]) -> Plate:
         sizes = {method: np.abs(end["weights"]) for method, end in methods.items() if end["weights"]}
         edges = np.linspace(0, max((each.max() for each in sizes.values()), default=1), 41)
         for panel, (method, end) in zip(row, methods.items(), strict=True):
-            panel.set_title(f"{labels[name]}\n{_METHODS[method]}: {_outcome(end)}", fontsize=10)
+            panel.set_title(f"{labels[name]}\n{method}: {_outcome(end)}", fontsize=10)
             if method in sizes:
                 panel.stairs(np.histogram(sizes[method], edges)[0], edges, fill=True, color=colour(name))
             else:

@@ -123,11 +123,15 @@ class SMD(Optimizer):
                 for schedule in self._schedules.values():
                     schedule.made_for = None
             # All are prepared before any steps, so that weights outside a domain stop a step that has moved nothing.
-            work = []
+            work, replanned = [], False
             for index, group in enumerate(self.param_groups):
                 self._drop_outdated_duals(group)
-                work += self._schedules[index].prepare(group, self.state)
-            self._state_seen = _addresses(self.state)
+                schedule = self._schedules[index]
+                plans = schedule.plans
+                work += schedule.prepare(group, self.state)
+                replanned |= schedule.plans is not plans
+            if replanned:  # nothing else in a step replaces state
+                self._state_seen = _addresses(self.state)
             for task in work:
                 task()
 

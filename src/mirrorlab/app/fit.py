@@ -144,8 +144,7 @@ def predict(arguments: list[str]) -> None:
     table = settings.read(model.features)
     new = new_samples(table, model.features, model.target, bool(model.classes))
     predicted = model.predict(new.X)
-    with replacing(out) as scratch:
-        export.write_predictions(scratch, table, new, model.target, predicted)
+    export.write_predictions(out, table, new, model.target, predicted)
     print(*table.notes, f"Wrote {len(predicted):,} predictions of {model.target!r} to {out}", sep="\n")
     if known := int(new.known.sum()):
         error = error_of(predicted[new.known], new.y[new.known])

@@ -89,12 +89,9 @@ def _check_points(cells: Cells) -> None:
 def _decimal_mark(cells: Cells, commas: NDArray[np.bool_]) -> str:
     """The mark that most cells prove. A cell such as 1,234 is a thousand only if another proves the grouping."""
     holding = {",": commas, ".": _holding(cells, ".")}
+    sample = _spread(cells[commas | holding["."]])
     proofs = {
-        mark: [
-            text
-            for text in _spread(cells[commas | holding["."]])
-            if _SPELLING[mark].fullmatch(text) and not _SPELLING[other].fullmatch(text)
-        ]
+        mark: [text for text in sample if _SPELLING[mark].fullmatch(text) and not _SPELLING[other].fullmatch(text)]
         for mark, other in _OTHER.items()
     }
     mark = max(proofs, key=lambda mark: len(proofs[mark]))

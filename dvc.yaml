@@ -7,14 +7,12 @@ stages:
       - params.yaml:
     deps:
       - conf
-      - src/mirrorlab/app/config.py
-      - src/mirrorlab/app/potential_config.py
-      - src/mirrorlab/app/study_config.py
+      - src/mirrorlab/app/config
       - src/mirrorlab/app/stages/configure.py
       - src/mirrorlab/deep/models.py
       - src/mirrorlab/deep/recipe.py
-      - src/mirrorlab/own_code.py
       - src/mirrorlab/linear/problems.py
+      - src/mirrorlab/own_code.py
       - src/mirrorlab/studies
     outs:
       - results/config
@@ -25,15 +23,7 @@ stages:
     deps:
       - results/config/prepare.json
       - src/mirrorlab/app/stages/prepare.py
-      - src/mirrorlab/deep/cifar.py
-      - src/mirrorlab/deep/datasets.py
-      - src/mirrorlab/deep/downloads.py
-      - src/mirrorlab/deep/folder.py
-      - src/mirrorlab/deep/folder_layout.py
-      - src/mirrorlab/deep/images.py
-      - src/mirrorlab/deep/memory.py
-      - src/mirrorlab/deep/mnist.py
-      - src/mirrorlab/deep/pictures.py
+      - src/mirrorlab/deep/datasets
     outs:
       - data/images.npz
 
@@ -56,7 +46,7 @@ stages:
       - src/mirrorlab/app/stages/linear.py
       - src/mirrorlab/linear
       - src/mirrorlab/potentials
-      - src/mirrorlab/studies/linear_sweep.py
+      - src/mirrorlab/studies/linear_sweep/__init__.py
     outs:
       - results/linear/${item.potential}.json
 
@@ -67,16 +57,13 @@ stages:
       deps:
         - results/config/study-${key}.json
         - src/mirrorlab/app/stages/study.py
-        - src/mirrorlab/estimates.py
         - src/mirrorlab/findings.py
         - src/mirrorlab/histogram.py
-        - src/mirrorlab/intervals.py
         - src/mirrorlab/linear
-        - src/mirrorlab/optim.py
+        - src/mirrorlab/optim
         - src/mirrorlab/potentials
-        - src/mirrorlab/regularized.py
-        - src/mirrorlab/studies/${key}.py
-        - src/mirrorlab/update
+        - src/mirrorlab/stats.py
+        - src/mirrorlab/studies/${key}/__init__.py
       outs:
         - results/studies/${key}.json
 
@@ -95,10 +82,8 @@ stages:
       - src/mirrorlab/app/stages/train.py
       - src/mirrorlab/deep
       - src/mirrorlab/histogram.py
-      - src/mirrorlab/optim.py
+      - src/mirrorlab/optim
       - src/mirrorlab/potentials
-      - src/mirrorlab/studies/networks.py
-      - src/mirrorlab/update
     outs:
       - results/networks/${item.potential}
 
@@ -114,10 +99,8 @@ stages:
         - src/mirrorlab/app/stages/train.py
         - src/mirrorlab/deep
         - src/mirrorlab/histogram.py
-        - src/mirrorlab/optim.py
+        - src/mirrorlab/optim
         - src/mirrorlab/potentials
-        - src/mirrorlab/studies/networks.py
-        - src/mirrorlab/update
       outs:
         - results/studies/optimizers/${item}
 
@@ -129,10 +112,9 @@ stages:
       - src/mirrorlab/app/stages/distances.py
       - src/mirrorlab/deep
       - src/mirrorlab/histogram.py
-      - src/mirrorlab/optim.py
+      - src/mirrorlab/optim
       - src/mirrorlab/potentials
-      - src/mirrorlab/studies/nearest.py
-      - src/mirrorlab/update
+      - src/mirrorlab/studies/networks/distances.py
     outs:
       - results/distances.json
 
@@ -144,11 +126,11 @@ stages:
       - results/linear
       - results/networks
       - results/studies
+      - src/mirrorlab/app/overview
       - src/mirrorlab/app/stages/report.py
-      - src/mirrorlab/estimates.py
-      - src/mirrorlab/intervals.py
       - src/mirrorlab/report
-      - src/mirrorlab/tabular
+      - src/mirrorlab/stats.py
+      - src/mirrorlab/studies
     outs:
       - results/report.html
       - results/summary.json

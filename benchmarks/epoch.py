@@ -17,9 +17,9 @@ import torch
 from benchmarks import textbook
 from benchmarks.timing import POTENTIALS, race, seconds, show
 from mirrorlab import PNorm
-from mirrorlab.deep.cifar import load_cifar10
+from mirrorlab.deep.datasets.cifar import load_cifar10
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.training import Training, train
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.timing import race, show
-from mirrorlab.linear.arrays import log_spaced
+from mirrorlab.linear._numerics.arrays import log_spaced
 from mirrorlab.linear.svm import descend_dual
 from mirrorlab.studies.early_termination import Settings, Split, draw
 

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from mirrorlab.deep.batches import Batches
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.resnet import resnet18
 from mirrorlab.deep.step import Classifier

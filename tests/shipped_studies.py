@@ -5,8 +5,8 @@ import json
 from dataclasses import asdict
 from importlib import import_module
 
-from mirrorlab.app.potential_config import build
-from mirrorlab.app.study_config import study_job, with_study_files
+from mirrorlab.app.config.potentials import build
+from mirrorlab.app.config.studies import study_job, with_study_files
 from mirrorlab.report.parts import Plate, Slider, Table
 
 
@@ -26,7 +26,7 @@ def stored_result(name, potentials=(), repeats=1, **changes):
 
 
 def drawn_section(name, result):
-    section = import_module(f"mirrorlab.report.sections.{name}").section(result)
+    section = import_module(f"mirrorlab.studies.{name}.section").section(result)
     for part in section.parts:
         if isinstance(part, Plate):
             part.figure.savefig(io.BytesIO(), format="png", dpi=30)

@@ -110,9 +110,10 @@ def test_a_researcher_adds_the_potential_and_the_study_that_the_manual_shows(tmp
     for folder in ("src", "conf"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "params.yaml", tmp_path)
-    files = ["my_potentials.py", "src/mirrorlab/studies/spread.py", "src/mirrorlab/report/sections/spread.py"]
+    files = ["my_potentials.py", "src/mirrorlab/studies/spread/__init__.py", "src/mirrorlab/studies/spread/section.py"]
     files += ["conf/potential/cosh.yaml", "conf/studies/spread.yaml"]
     for file, text in zip(files, blocks("extending.md", "python") + blocks("extending.md", "yaml"), strict=True):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text(text, encoding="utf-8")
     command = "import sys; sys.path.insert(0, 'src'); from mirrorlab.app.cli import main; main()"
     output = shell(sys.executable, "-c", command, *shlex.split(blocks("extending.md", "sh")[0])[1:], cwd=tmp_path)

@@ -12,12 +12,22 @@ FILES = sorted((SOURCE / "mirrorlab").rglob("*.py"))
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 STUDIES = sorted(file.stem for file in ROOT.glob("conf/studies/*.yaml"))
 # A layer imports only from those before it. The small modules that are not listed come before all of them.
-LAYERS = ["potentials", "update", "optim", "regularized tabular", "linear deep", "studies report", "app"]
+LAYERS = ["potentials", "linear optim", "deep report", "tabular", "studies", "app"]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
 PLUMBING = {"errors", "files", "labels", "outcome", "own_code"} | {
     f"app.{name}"
-    for name in ("console", "exits", "paths", "potential_config", "signals", "store", "tracking", "version")
+    for name in (
+        "console",
+        "exits",
+        "paths",
+        "config",
+        "config.potentials",
+        "signals",
+        "tracking",
+        "tracking.store",
+        "version",
+    )
 }
 
 
@@ -36,7 +46,7 @@ def test_imports_point_one_way():
         layer = file.relative_to(SOURCE).with_suffix("").parts[1]
         for top, second, *_ in (f"{name}.".split(".") for name in imports(file)):
             assert top not in ("hydra", "omegaconf", "mlflow") or layer == "app", file
-            assert top != "matplotlib" or layer == "report", file
+            assert top != "matplotlib" or layer in ("report", "tabular", "studies"), file
             assert top not in ("cvxpy", "jax", "jaxopt", "lightning", "transformers"), file
             if top == "mirrorlab" and second in RANKS and layer not in (second, "__init__"):
                 assert RANKS[second] < RANKS.get(layer, -1), file
@@ -61,12 +71,17 @@ def test_an_import_loads_no_more_than_it_needs(code, unwanted):
     ("stage", "study"), [(s, "") for s in STAGES if s != "configure"] + [("study", s) for s in STUDIES]
 )
 def test_a_stage_lists_the_code_that_it_imports(stage, study):
-    reached, waiting = set(), [SOURCE / f"mirrorlab/{f'studies/{study}' if study else f'app/stages/{stage}'}.py"]
+    reached, waiting = (
+        set(),
+        [SOURCE / f"mirrorlab/{f'studies/{study}/__init__' if study else f'app/stages/{stage}'}.py"],
+    )
     while waiting:
         reached.add(file := waiting.pop())
         paths = [name.replace(".", "/") for name in imports(file) if name.removeprefix("mirrorlab.") not in PLUMBING]
         packages = {
-            SOURCE / path / "__init__.py" for path in paths if path.count("/") and path.split("/")[1] in LAYERS[:2]
+            SOURCE / path / "__init__.py"
+            for path in paths
+            if path.count("/") and path.split("/")[1] in ("potentials", "optim")
         }
         waiting += ({SOURCE / f"{path}.py" for path in paths} | packages) & set(FILES) - reached
     listed = [

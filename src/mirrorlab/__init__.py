@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mirrorlab.optim import SMD
+    from mirrorlab.optim.rmd import RMD
     from mirrorlab.potentials import ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
-    from mirrorlab.regularized import RMD
 
 __all__ = ["RMD", "SMD", "ElasticNet", "Entropy", "Hypentropy", "PNorm", "Potential", "Quadratic"]
-_HOMES = {"RMD": "regularized", "SMD": "optim"}
+_HOMES = {"RMD": "optim", "SMD": "optim"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from mirrorlab.app.exits import short_errors
 from mirrorlab.app.paths import HOME
 from mirrorlab.app.startup import quick_imports
 
-# Each command is the function of its name in a module of app/, and reads its own arguments.
+# Each command is the function of its name in a module of app/commands/, and reads its own arguments.
 _COMMANDS = {
     "train": ("train", "train a network, or a sweep of them"),
     "fit": ("fit", "fit a linear model to a CSV, TSV or Excel table"),
@@ -54,7 +54,7 @@ def main() -> None:
         _print_training_help()
         return
     with quick_imports():
-        module = import_module(f"mirrorlab.app.{_COMMANDS[command][0]}")
+        module = import_module(f"mirrorlab.app.commands.{_COMMANDS[command][0]}")
     if command == "train":
         del sys.argv[1]  # Hydra reads the rest
         module.main()

@@ -14,29 +14,29 @@ from typing import TYPE_CHECKING
 import torch
 
 from mirrorlab.app import signals
+from mirrorlab.app.config.potentials import build
 from mirrorlab.app.console import progress_bar, say, warn
 from mirrorlab.app.paths import spare_checkpoints
-from mirrorlab.app.potential_config import build
 from mirrorlab.app.signals import Paused
 from mirrorlab.app.version import code_version, source_hash
 from mirrorlab.deep import checkpoint, processes, weights
 from mirrorlab.deep.checkpoint import Checkpoints
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.models import DEFAULT_MODEL, is_builtin, source_digest
 from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.result import summarize
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record, remove_scratch, write_json
 from mirrorlab.labels import numbers
 from mirrorlab.outcome import DIVERGED
-from mirrorlab.studies.networks import summarize
 
 if TYPE_CHECKING:
     from mirrorlab.app.tracking import Run, Tracker
 
 ROOM_RETRY_SECONDS = 5.0
-_TRAINING_CODE = ("potentials/*.py", "optim.py", "update/*.py", "deep/*.py")
+_TRAINING_CODE = ("potentials/*.py", "optim/*.py", "deep/*.py")
 _RELEASED_CODE = "60a8d5b68c37"  # the same hash, in mirrorlab 0.1.0
 _SETTINGS = ("study", "departures", "images", "data", "model", "optimizer", "potential", "train", "prune_percents")
 _PAUSED = "Stopped after a checkpoint. The same command resumes."

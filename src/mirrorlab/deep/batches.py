@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mirrorlab.deep.images import ImageSet
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import require
 

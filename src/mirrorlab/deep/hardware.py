@@ -12,7 +12,7 @@ import torch
 
 from mirrorlab.deep import processes
 from mirrorlab.errors import InputError, require
-from mirrorlab.update import can_compile_for
+from mirrorlab.optim.kernels import can_compile_for
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy, pad
 from torch.optim import Adagrad, Adam, Optimizer
 
 from mirrorlab.deep import processes
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.optim import SMD
 from mirrorlab.potentials import Potential

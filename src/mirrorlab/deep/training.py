@@ -13,8 +13,8 @@ from torch import Tensor
 
 from mirrorlab.deep import processes
 from mirrorlab.deep.batches import Batches
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.deep.images import ImageSet
 from mirrorlab.deep.models import DEFAULT_MODEL, is_builtin
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.step import Classifier, Step

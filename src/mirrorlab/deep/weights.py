@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from mirrorlab.deep import checkpoint
-from mirrorlab.deep.images import CIFAR10_CLASSES, ImageSet, load_digits
+from mirrorlab.deep.datasets.images import CIFAR10_CLASSES, ImageSet, load_digits
 from mirrorlab.deep.models import DEFAULT_MODEL, adapt, build_model, is_builtin
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, require

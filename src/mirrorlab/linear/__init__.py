@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import Any
 
+from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, normalized_margin
+from mirrorlab.linear._numerics.path import Path
+from mirrorlab.linear._numerics.system import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 from mirrorlab.linear.classification import classify
 from mirrorlab.linear.descent import descend
 from mirrorlab.linear.largest_margin import max_margin
-from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, normalized_margin
-from mirrorlab.linear.path import Path
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.solver import solve
-from mirrorlab.linear.system import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 
 __all__ = [
     "CONVERGED",

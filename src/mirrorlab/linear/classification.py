@@ -6,15 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Array, Maps, Vector, centred, norm, numerics, same_kind
-from mirrorlab.linear.implicit_step import ImplicitStep, Point
-from mirrorlab.linear.line_search import search
-from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
-from mirrorlab.linear.mixed_units import row_space_in_any_units
-from mirrorlab.linear.path import Step, Steps, Witness
-from mirrorlab.linear.soft_margin import SoftMargin
+from mirrorlab.linear._numerics.arrays import Array, Maps, Vector, centred, norm, numerics, same_kind
+from mirrorlab.linear._numerics.implicit_step import ImplicitStep, Point
+from mirrorlab.linear._numerics.line_search import search
+from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
+from mirrorlab.linear._numerics.mixed_units import row_space_in_any_units
+from mirrorlab.linear._numerics.path import Step, Steps, Witness
+from mirrorlab.linear._numerics.soft_margin import SoftMargin
+from mirrorlab.linear._numerics.system import CONVERGED
 from mirrorlab.linear.solver import check_steps
-from mirrorlab.linear.system import CONVERGED
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Maps, Vector, as_data, log_spaced, numerics, pieces
-from mirrorlab.linear.gradients import SHARED, Gradients, full_gradients, sampled_gradients
+from mirrorlab.linear._numerics.arrays import Maps, Vector, as_data, log_spaced, numerics, pieces
+from mirrorlab.linear._numerics.gradients import SHARED, Gradients, full_gradients, sampled_gradients
 from mirrorlab.linear.problems import Problem
 from mirrorlab.linear.solver import check_steps
 from mirrorlab.potentials import Potential

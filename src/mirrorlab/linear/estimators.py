@@ -16,18 +16,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mirrorlab.errors import InputError, require
-from mirrorlab.estimates import finite
 from mirrorlab.files import Record
-from mirrorlab.linear.arrays import Vector
+from mirrorlab.linear._numerics.arrays import Vector
+from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, normalized_margin
+from mirrorlab.linear._numerics.system import CONVERGED, INCONSISTENT, Solution
 from mirrorlab.linear.classification import classify
 from mirrorlab.linear.largest_margin import max_margin
-from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, normalized_margin
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.solver import solve
-from mirrorlab.linear.system import CONVERGED, INCONSISTENT, Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Entropy, PNorm, Potential
-from mirrorlab.tabular.model import choose_classes
+from mirrorlab.stats import finite
 
 LEAST_SQUARES = "least squares"
 STOPPED_EARLY = "stopped early"
@@ -238,8 +237,8 @@ class MirrorClassifier(ClassifierMixin, _MirrorModel):  # type: ignore[misc]
         return scores if len(self.classes_) > 2 else scores[:, 0]
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        chosen = choose_classes(self._scores(X))
-        return self.classes_[chosen]
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
 
     def _fit(self, X: Vector, y: Vector, psi: Potential, held: NDArray[np.bool_] | None) -> _Fit:
         if held is not None:

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from scipy import optimize
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Array, Maps, Vector, norm, numerics, same_kind
-from mirrorlab.linear.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
-from mirrorlab.linear.mixed_units import row_space_in_any_units
+from mirrorlab.linear._numerics.arrays import Array, Maps, Vector, norm, numerics, same_kind
+from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
+from mirrorlab.linear._numerics.mixed_units import row_space_in_any_units
+from mirrorlab.linear._numerics.system import CONVERGED
 from mirrorlab.linear.projection import project
-from mirrorlab.linear.system import CONVERGED
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import optimize
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Array, Vector, as_data, norm, numerics
-from mirrorlab.linear.rowspace import cholesky, curved_gram, divide, weighted_gram
-from mirrorlab.linear.system import TOLERANCE, Solution, System
+from mirrorlab.linear._numerics.arrays import Array, Vector, as_data, norm, numerics
+from mirrorlab.linear._numerics.rowspace import cholesky, curved_gram, divide, weighted_gram
+from mirrorlab.linear._numerics.system import TOLERANCE, Solution, System
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
 

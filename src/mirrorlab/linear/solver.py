@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Array, as_data, numerics
-from mirrorlab.linear.found_steps import FoundSteps
-from mirrorlab.linear.given_steps import given_steps
-from mirrorlab.linear.losses import SQUARED, loss_named
-from mirrorlab.linear.path import Callback, Step, Steps, Witness
-from mirrorlab.linear.system import TOLERANCE, Solution, System
+from mirrorlab.linear._numerics.arrays import Array, as_data, numerics
+from mirrorlab.linear._numerics.found_steps import FoundSteps
+from mirrorlab.linear._numerics.given_steps import given_steps
+from mirrorlab.linear._numerics.losses import SQUARED, loss_named
+from mirrorlab.linear._numerics.path import Callback, Step, Steps, Witness
+from mirrorlab.linear._numerics.system import TOLERANCE, Solution, System
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Potential
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear.arrays import Vector, as_data, numerics
+from mirrorlab.linear._numerics.arrays import Vector, as_data, numerics
 
 # Setting up a leap costs about as much as this many plain steps.
 _PLAIN_STEPS = 64

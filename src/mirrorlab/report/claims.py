@@ -10,8 +10,8 @@ from mirrorlab.report.parts import Section, Table
 
 
 def study_section(name: str, result: Record) -> Section:
-    """What report/sections/NAME.py makes of the result. A study with no such file gets a table of its runs."""
-    module = f"mirrorlab.report.sections.{name}"
+    """What studies/NAME/section.py makes of the result. A study with no such file gets a table of its runs."""
+    module = f"mirrorlab.studies.{name}.section"
     if find_spec(module):
         return import_module(module).section(result)
     keys = list(dict.fromkeys(key for run in result["runs"] for key in run["metrics"]))

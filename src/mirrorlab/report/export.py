@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from mirrorlab.files import write_bytes, write_text
 from mirrorlab.report.parts import Table
-from mirrorlab.tabular.spreadsheet import write_csv
+from mirrorlab.report.spreadsheet import write_csv
 
 # With no dates or random names in them, the same results give the same bytes.
 _METADATA = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}

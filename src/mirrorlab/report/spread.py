@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from mirrorlab.estimates import estimate
 from mirrorlab.files import Record
-from mirrorlab.intervals import interval
 from mirrorlab.report.cells import number, span
+from mirrorlab.stats import estimate, interval
 
 HIGHER, LOWER, UNCLEAR = "higher than", "lower than", "not distinguishable from"
 

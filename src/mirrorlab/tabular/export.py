@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from mirrorlab.report.spreadsheet import write_csv
 from mirrorlab.tabular.model import Model, Score
 from mirrorlab.tabular.samples import NewSamples
-from mirrorlab.tabular.spreadsheet import write_csv
 from mirrorlab.tabular.table import Table
 
 

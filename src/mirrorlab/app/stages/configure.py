@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from mirrorlab.app.config import Settings, announcement, compose
+from mirrorlab.app.config.studies import study_job
 from mirrorlab.app.paths import Layout
-from mirrorlab.app.study_config import study_job
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import Record, write_json
 from mirrorlab.studies.linear_sweep import Schedule

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
-from mirrorlab.app.potential_config import build
 from mirrorlab.deep.weights import read_weights
 from mirrorlab.files import Record, read_json, write_json
 from mirrorlab.outcome import FITTED
-from mirrorlab.studies.nearest import distances
+from mirrorlab.studies.networks.distances import distances
 
 
 def run(layout: Layout) -> None:

@@ -1,7 +1,7 @@
 """Run one potential's cells of the linear studies."""
 
+from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
-from mirrorlab.app.potential_config import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_arrays, read_json, write_json

@@ -1,10 +1,10 @@
 """Gather the result files into the summary, the figures and the page, and attach those to MLflow."""
 
+from mirrorlab.app.overview.outputs import write_outputs
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.files import read_json
-from mirrorlab.report.outputs import write_outputs
-from mirrorlab.report.results import Results
+from mirrorlab.studies.networks.results import Results
 
 
 def run(layout: Layout) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mirrorlab.app.paths import Layout, checkpoints
 from mirrorlab.app.runner import train_networks
 from mirrorlab.app.tracking import Tracker
-from mirrorlab.deep.images import ImageSet
+from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.files import read_json
 
 

@@ -1,0 +1,1 @@
+"""The commands of `mirrorlab`, one to a file."""

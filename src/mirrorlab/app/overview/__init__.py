@@ -1,0 +1,1 @@
+"""The pipeline's report and summary, put together from every study's results."""

@@ -1,0 +1,6 @@
+"""The PyTorch optimizers, their update rule, and how the rule is laid over a model's tensors."""
+
+from mirrorlab.optim.rmd import RMD
+from mirrorlab.optim.smd import SMD
+
+__all__ = ["RMD", "SMD"]

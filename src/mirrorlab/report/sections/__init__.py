@@ -1,1 +1,0 @@
-"""One file for each study in studies/, with a `section(result)` that presents it."""

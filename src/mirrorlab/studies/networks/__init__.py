@@ -1,0 +1,1 @@
+"""The deep study of Sahoo (2020): networks compared across potentials, optimizers and seeds."""

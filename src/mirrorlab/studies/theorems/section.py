@@ -1,0 +1,150 @@
+"""The checks of the theorems, potential by potential."""
+
+from matplotlib.lines import Line2D
+
+from mirrorlab.files import Record
+from mirrorlab.labels import label
+from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
+from mirrorlab.report.cells import MISSING, number
+from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid
+from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.stats import worst
+
+_MARKS = {
+    "within the bound, converged": {"marker": "o", "color": BLACK},
+    "converged": {"marker": "o", "color": BLACK, "markerfacecolor": "none"},
+    STOPPED_SHORT: {"marker": "s", "color": GREY, "markerfacecolor": "none"},
+    DIVERGED: {"marker": "x", "color": FAILURE},
+}
+_TARGETS = {True: "limit near the start", False: "limit far from the start"}
+
+
+def section(result: Record) -> Section:
+    config = result["config"]
+    checked = {label(config["potentials"][name]): found for name, found in result["data"]["checked"].items()}
+    settings = config["settings"]
+    parts: list[str | Plate | Table] = [
+        "The fundamental identity balances the Bregman divergence to any reference point before and after a step. "
+        f"It is checked on {settings['identity_steps']} steps of solve under each of three losses, and of SMD on a "
+        "tanh network, all with noisy labels.",
+        _identity(checked),
+        f"On {settings['samples']} equations in {settings['weights']} weights, solve runs under the squared, Huber "
+        "and quartic losses. Its end is compared with the Bregman projection of its start, from Newton's method.",
+        _limits(checked),
+    ]
+    if small := {name: found["small_start"] for name, found in checked.items() if found["small_start"]}:
+        parts.append(_small_start(small))
+    parts += [
+        "Steps on single samples converge if every ψ − ηLᵢ is convex. The bound is the largest η at which that holds "
+        "between the start and the limit. There is none for q > 2 once a weight changes sign, as ψ is flat at 0.",
+        _outcomes(checked),
+        _rates(checked),
+    ]
+    return Section("Do the theorems hold in practice?", _finding(result["claims"], checked, small), parts)
+
+
+def _finding(claims: list[Record], checked: Record, small: Record) -> str:
+    held = sum(claim["holds"] for claim in claims)
+    text = f"{held} of {len(claims)} checks hold, on where training ends and how fast it may go."
+    bounded = [sweep for found in checked.values() for sweep in found["sweeps"] if sweep["bound"]]
+    if failed := [run["factor"] for sweep in bounded for run in sweep["runs"] if run["status"] != FITTED]:
+        text += f" Where theory gives a safe rate, the lowest to fail is {min(failed):g} times that."
+    if known := [(found["distance"], name) for name, found in small.items() if found["distance"] is not None]:
+        distance, name = max(known)
+        text += f" A small random start in place of zero moves the fit of {name} by {distance:.0%}."
+    return text
+
+
+def _identity(checked: Record) -> Table:
+    rows = [
+        [name, *(number(error) for model in found["identity"].values() for error in model.values())]
+        for name, found in checked.items()
+    ]
+    header = ["Potential", "Linear, worst step", "Linear, summed", "Network, worst step", "Network, summed"]
+    return Table(
+        "theorems_identity", header, rows, "The difference of the two sides, relative to the size of the terms."
+    )
+
+
+def _limits(checked: Record) -> Table:
+    rows = [
+        [
+            name,
+            *(number(worst(by_loss.values())) for by_loss in found["limits"]["distances"].values()),
+            number(found["limits"]["tolerance"], ".0e"),
+            number(found["limits"]["apart"], ".2f"),
+        ]
+        for name, found in checked.items()
+    ]
+    header = ["Potential", "Near start", "Far start", "From argmin ψ", "Tolerance", "Far limit to near limit"]
+    note = "Relative distances, the largest over the losses. The last column shows how much the start matters."
+    return Table("theorems_limits", header, rows, note)
+
+
+def _small_start(small: Record) -> Table:
+    rows = [
+        [name, number(found["distance"], "#.3g"), number(found["norm"], ".4g"), number(found["least_norm"], ".4g")]
+        for name, found in small.items()
+    ]
+    header = ["Potential", "Distance from the least-norm fit", "ℓq norm of the limit", "Least ℓq norm"]
+    note = (
+        "The limit from the published start, of deviation 0.01, on the published data. For q < 2 its dual is not small."
+    )
+    return Table("theorems_small_start", header, rows, note)
+
+
+def _rates(checked: Record) -> Table:
+    def factors(sweep: Record, status: str) -> list[float]:
+        return [run["factor"] for run in sweep["runs"] if run["status"] == status]
+
+    def times(factor: float | None) -> str:
+        return MISSING if factor is None else f"{factor:g}×"
+
+    rows = [
+        [
+            name,
+            "near" if sweep["near"] else "far",
+            f"{sweep['bound']:.3g}" if sweep["bound"] else f"none ({sweep['unit']:.3g} at the start)",
+            times(max(factors(sweep, FITTED), default=None)),
+            times(min(factors(sweep, STOPPED_SHORT), default=None)),
+            times(min(factors(sweep, DIVERGED), default=None)),
+        ]
+        for name, found in checked.items()
+        for sweep in found["sweeps"]
+        if sweep["seed"] == found["sweeps"][0]["seed"]
+    ]
+    header = ["Potential", "Limit", "Bound on η", "Highest to converge", "Lowest to stop short", "Lowest to diverge"]
+    return Table("theorems_rates", header, rows, "Rates as multiples of the bound, for the first seed.")
+
+
+def _mark(run: Record) -> str:
+    if run["status"] != FITTED:
+        return run["status"]
+    return "within the bound, converged" if run["within"] else "converged"
+
+
+def _outcomes(checked: Record) -> Plate:
+    figure, [panels] = grid(1, 2, 1.4 + 0.3 * len(checked), sharey=True)
+    for panel, (near, title) in zip(panels, _TARGETS.items(), strict=True):
+        sweeps = [next(sweep for sweep in found["sweeps"] if sweep["near"] == near) for found in checked.values()]
+        for mark, style in _MARKS.items():
+            points = [
+                (run["factor"], y) for y, sweep in enumerate(sweeps) for run in sweep["runs"] if _mark(run) == mark
+            ]
+            panel.plot([x for x, _ in points], [y for _, y in points], linestyle="none", **style)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(xscale="log", xlabel="rate / bound", title=title)
+        panel.xaxis.set_major_formatter("{x:g}")
+        low, high = panel.get_xlim()
+        panel.set_xticks([tick for tick in (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100) if low <= tick <= high])
+        panel.minorticks_off()
+    panels[0].set_yticks(range(len(checked)), list(checked))
+    panels[0].invert_yaxis()
+    keys = [Line2D([], [], linestyle="none", **style) for style in _MARKS.values()]  # type: ignore[arg-type]
+    figure.legend(keys, list(_MARKS), loc="outside upper center", ncols=len(_MARKS), frameon=False)
+    caption = (
+        "How each rate ends, for the first seed. A run is within the bound if the condition holds all along its own "
+        "path. One that stopped short neither reached the limit nor blew up. Where there is no bound, rates are "
+        "multiples of the bound at the start."
+    )
+    return Plate("theorems_rates", figure, caption)

@@ -1,0 +1,222 @@
+"""DVC and the publishing command, run for real on a small copy of the checkout."""
+
+import csv
+import json
+import math
+import os
+import re
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import time
+import urllib.request
+from contextlib import closing, contextmanager, suppress
+
+import pytest
+import yaml
+from conftest import ROOT, environment, shell
+from mlflow import MlflowClient
+
+from mirrorlab.app.commands import publish
+from mirrorlab.app.exits import RunFailed
+from mirrorlab.deep import load_model
+from mirrorlab.studies.networks.runs import collect
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
+
+
+def copy_checkout(folder):
+    for name in ("conf", "src"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / ".dvc").mkdir()
+    for name in ("dvc.yaml", "README.md", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
+        shutil.copy(ROOT / name, folder / name)
+    params = yaml.safe_load((ROOT / "params.yaml").read_text())
+    params.update(study="quick", device="cpu", potentials=["l2", "linf"], prune_percents=[50], repeats=2)
+    params.update(optimizers=["adam"], studies={"scaled_gradient": {"repeats": 2}})
+    params["train"].update(width=4, epochs=1, target_accuracy=1)
+    params["synthetic"].update(samples=[10, 100])
+    params["linear"].update(iterations=100)
+    (folder / "params.yaml").write_text(yaml.safe_dump(params))
+    return folder
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(.+)'", output))
+
+
+def edit(file, old, new):
+    text = file.read_text(encoding="utf-8")
+    assert old in text
+    file.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def files_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@contextmanager
+def mlflow_ui(folder):
+    """The address of `mlflow ui`, started in `folder` with no word about the store."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words = ["mlflow", "ui", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    quiet = environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with subprocess.Popen(words, cwd=folder, env=quiet, start_new_session=True) as server:
+        try:
+            deadline = time.monotonic() + 300
+            while True:
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                assert server.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    folder = copy_checkout(tmp_path_factory.mktemp("checkout"))
+    for words in (
+        "init",
+        "config user.name tests",
+        "config user.email tests@example.invalid",
+        "add .",
+        "commit -m all",
+    ):
+        shell("git", *words.split(), cwd=folder)
+    shell("dvc", "exp", "run", "-S", "train.lr=2e-2", cwd=folder)
+    return folder
+
+
+def test_the_report_is_one_captioned_file(checkout):
+    page = (checkout / "results/report.html").read_text(encoding="utf-8")
+    figures = len(list(checkout.glob("results/figures/*.png")))
+    assert page.count('src="data:image/png') >= page.count("<figcaption>") >= figures > 7
+    assert re.search("Changed from study=quick: .*epochs=1, .*lr=0.02", page)
+    assert not re.search("https?://", page)
+    summary = json.loads((checkout / "results/summary.json").read_text())
+    assert (summary["study"], summary["data"], summary["scaled"]) == ("quick", "digits", True)
+    assert [row["holds"] for row in summary["nearest"]["across_starts"]] == [True] * 4
+    assert list(summary["studies"]) == ["scaled_gradient"]
+
+
+def test_the_pipelines_runs_can_be_compared(checkout):
+    found = collect([checkout])  # MLflow's copies included
+    names = ["optimizer=adam", "l2 (q = 2) optimizer=smd", "linf (q = 10) optimizer=smd"]
+    assert [(group.name, len(group.runs)) for group in found.groups] == [(name, 2) for name in names]
+    assert not found.problems
+
+
+def test_dvc_shows_metrics_and_plots(checkout):
+    assert "test_accuracy.linf" in shell("dvc", "metrics", "show", cwd=checkout)
+    shell("dvc", "plots", "show", cwd=checkout)
+    assert "Linear models, by potential" in (checkout / "dvc_plots/index.html").read_text()
+
+
+def test_mlflow_has_every_run_and_the_figures(checkout, monkeypatch):
+    monkeypatch.chdir(checkout)
+    client = MlflowClient(f"sqlite:///{checkout}/mlflow.db")
+    runs = {
+        run.info.run_name: run for run in client.search_runs([e.experiment_id for e in client.search_experiments()])
+    }
+    assert {
+        "l2 q=2 scaled seed=1 lr=0.02 epochs=1 width=4 target_accuracy=1.0",
+        "linf q=10 n=100 (stopped short)",
+    } <= set(runs)
+    assert any(name.startswith("adam seed=1") for name in runs)
+    attached = {artifact.path for artifact in client.list_artifacts(runs["report"].info.run_id, "figures")}
+    assert attached == {f"figures/{file.name}" for file in checkout.glob("results/figures/*.png")}
+
+
+def test_push_and_pull_restore_the_results_in_a_fresh_clone(checkout, tmp_path):
+    shell("dvc", "remote", "add", "--default", "shelf", tmp_path / "shelf", cwd=checkout)
+    shell("git", "add", ".", cwd=checkout)
+    shell("git", "commit", "-m", "results", cwd=checkout)
+    shell("dvc", "push", cwd=checkout)
+    shell("git", "clone", checkout, clone := tmp_path / "clone", cwd=tmp_path)
+    assert not (clone / "results").exists()
+    shell("dvc", "pull", cwd=clone)
+    for folder in ("data", "results"):
+        assert files_in(clone / folder) == files_in(checkout / folder)
+    assert stages_run(shell("dvc", "repro", cwd=clone)) == set()
+
+
+def test_a_moved_checkout_still_opens(checkout, tmp_path):
+    moved = checkout.rename(tmp_path / "new name")
+    try:
+        assert load_model(moved / "results/networks/linf/seed1").state_dict()
+        with closing(sqlite3.connect(moved / "mlflow.db")) as store:
+            [[run]] = store.execute("SELECT run_uuid FROM runs WHERE name = 'report'")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with mlflow_ui(moved) as ui, direct.open(f"{ui}/get-artifact?run_uuid={run}&path=report.html") as page:
+            assert page.read() == (moved / "results/report.html").read_bytes()
+        assert stages_run(shell("dvc", "repro", cwd=moved)) == set()
+        assert not checkout.exists()
+    finally:
+        moved.rename(checkout)
+
+
+def test_a_run_by_hand_agrees_with_the_pipeline_and_leaves_it_alone(checkout):
+    shell("python", "-m", "src.train", "potential=l2", "seed=1", cwd=checkout)
+    [file] = checkout.glob("runs/*/result.json")
+    by_hand, piped = (json.loads(f.read_text()) for f in (file, checkout / "results/networks/l2/seed1/result.json"))
+    assert by_hand["config"]["train"]["lr"] == 0.02
+    assert (by_hand["config"], by_hand["curve"]) == (piped["config"], piped["curve"])
+    assert stages_run(shell("dvc", "repro", cwd=checkout)) == set()
+
+
+def test_an_edit_reruns_only_what_uses_it(checkout):
+    edit(checkout / "conf/potential/linf.yaml", "q: 10.0", "q: 8.0")
+    edit(checkout / "src/mirrorlab/report/page.html", "Read this first", "Note")
+    edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
+    edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
+    edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
+    expected = {"configure", "linear@linf", "train@linf", "distances", "study@scaled_gradient", "rival@adam", "report"}
+    assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
+
+
+def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
+    folder = copy_checkout(tmp_path)
+    shell("python", "-m", "src.publish", "--rehearse", "tune-l2-x1", "paper-*", "fast-l2-0", cwd=folder)
+    published = folder / "runs/rehearsal/published"
+    lines = (published / "cifar10.csv").read_text().splitlines()
+    assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
+    *paper, fast = csv.DictReader(lines)
+    assert (len(paper), fast["study"]) == (4, "fast")
+    assert f"| {fast['test_accuracy']} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
+    assert "test_accuracy" not in (published / "tuning/tune-l2-x1.json").read_text()
+    assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
+
+    edit(folder / "conf/study/fast.yaml", "flip: true", "flip: false")
+    words = ["python", "-m", "src.publish", "--rehearse", "--collect"]
+    stale = subprocess.run(words, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert "fast-l2-0.json was made with other settings" in stale.stderr
+
+    hidden = {**environment(), "CUDA_VISIBLE_DEVICES": ""}
+    refusal = subprocess.run(["python", "-m", "src.publish"], cwd=folder, env=hidden, capture_output=True, text=True)
+    assert (refusal.returncode, "no CUDA GPU" in refusal.stderr) == (1, True)
+    assert not (folder / "published").exists()
+
+
+def test_a_long_piece_waits_its_turn_and_a_failed_benchmark_stops_nothing(tmp_path):
+    calls = []
+
+    def make(file, deadline):
+        calls.append(file.stem)
+        if calls == ["long"]:
+            raise publish.OutOfTime
+        if file.stem == "speed":
+            raise RunFailed("speed failed")
+
+    pieces = {name: publish.Piece(tmp_path / f"{name}.json", make) for name in ("long", "speed", "short")}
+    with pytest.raises(RunFailed, match="speed failed"):
+        publish._work_through(pieces, math.inf)
+    assert calls == ["long", "speed", "short", "long"]
+    with pytest.raises(KeyboardInterrupt, match="long, speed, short to do"):
+        publish._work_through(pieces, 0)

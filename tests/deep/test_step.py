@@ -1,0 +1,188 @@
+"""The one step function: eager, compiled and captured."""
+
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from mirrorlab import PNorm
+from mirrorlab.deep import checkpoint
+from mirrorlab.deep.hardware import Hardware
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.step import Classifier
+from mirrorlab.deep.training import Training, train
+
+# An epoch is 5 full batches and an odd one, so two epochs cover warm-up, capture, replay and the odd batch.
+RECIPE = Recipe(1e-3, 2, 256, width=8, scaled=True, momentum=0.9, nesterov=True, schedule="triangle", crop_padding=1)
+
+
+def exact(digits, hardware, q=3):
+    """In float32, rounding flips a ReLU here and there, and two correct runs soon part by a tenth."""
+    training = Training(PNorm(q), RECIPE, digits, 0, hardware)
+    training.model.double()
+    return training
+
+
+def run(digits, hardware, q=3):
+    training = exact(digits, hardware, q)
+    start = flat(training)
+    train([training])
+    return training, flat(training) - start
+
+
+def flat(training):
+    return torch.cat([p.detach().flatten() for p in training.model.parameters()])
+
+
+def assert_same_run(found, expected, tolerance=1e-6):
+    """The error is measured against the distance travelled, so a lost step or a stale rate would show."""
+    (ours, moved), (theirs, reference) = found, expected
+    assert (moved - reference).norm() <= tolerance * reference.norm()
+    losses = [[row["loss"] for row in training.progress.curve] for training in (ours, theirs)]
+    assert losses[0] == pytest.approx(losses[1], rel=tolerance)
+
+
+@pytest.mark.slow
+def test_compiled_matches_eager_with_no_graph_break(digits):
+    torch._dynamo.reset()  # the update's kernels serve every model, so another test may have made them
+    torch._dynamo.utils.counters.clear()
+    assert_same_run(run(digits, Hardware(compile=True)), run(digits, Hardware()))
+    assert not torch._dynamo.utils.counters["graph_break"]
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 3  # the loss; large and joined tensors
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_run(run(digits, Hardware(compile=True), q=1.1), run(digits, Hardware(), q=1.1))
+
+
+def test_a_step_reads_nothing_back(digits, monkeypatch):
+    """Meta tensors have no values, so any read by the host raises."""
+    monkeypatch.setattr("mirrorlab.optim._check", lambda group: None)  # reads the rate once, before training
+    monkeypatch.setattr("mirrorlab.optim.state._first_dual", lambda p, *_, **__: p.double())  # checks the start, once
+    training = Training(PNorm(10), RECIPE, digits, 0, Hardware(device="meta"))
+    for _ in range(len(training.batches) + 1):
+        training.advance()
+    assert training.step.optimizer.state
+
+
+def test_a_gpu_cuts_a_long_epoch_into_stretches_so_that_it_can_save(digits, monkeypatch):
+    monkeypatch.setattr("mirrorlab.deep.training.LONGEST_STRETCH", 4)
+    training, ends = exact(digits, Hardware()), []
+    training.hardware = SimpleNamespace(is_cuda=True, tuned=nullcontext)
+    training._seed_dropout, start = lambda: None, flat(training)
+    train([training], lambda: ends.append(training.progress.steps))
+    assert ends == [4, 6, 10, 12]
+    assert_same_run((training, flat(training) - start), run(digits, Hardware()), 0)
+
+
+class RecordedGraph(TorchDispatchMode):
+    """A CUDA graph's contract on the CPU: capturing changes nothing, and a replay reuses the same tensors."""
+
+    replays = 0
+
+    @contextmanager
+    def capture(self, stream):
+        self.calls, self.before = [], {}
+        with self:
+            yield
+        for storage, content in self.before.values():
+            storage.copy_(content)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        for tensor in tree_leaves([args, kwargs]):
+            if isinstance(tensor, torch.Tensor) and (storage := tensor.untyped_storage()).data_ptr() not in self.before:
+                self.before[storage.data_ptr()] = storage, storage.clone()
+        outputs = function(*args, **(kwargs or {}))
+        if function.namespace == "aten" and not function.is_view:
+            self.calls.append((function, args, kwargs or {}, outputs))
+        return outputs
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        for function, args, kwargs, outputs in self.calls:
+            for old, new in zip(tree_leaves(outputs), tree_leaves(function(*args, **kwargs)), strict=True):
+                if isinstance(old, torch.Tensor) and old is not new:
+                    old.copy_(new)
+
+
+def test_replaying_a_recorded_step_equals_running_it(digits, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
+    monkeypatch.setattr(torch.cuda, "graph", RecordedGraph.capture)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    captured = run(digits, Hardware(capture=True))
+    assert captured[0].step._graph.replays == 7
+    assert_same_run(captured, run(digits, Hardware()), 0)
+
+
+def cuda(**changes):
+    return replace(Hardware.choose("cuda", "float32"), **changes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("q", [1.1, 2, 3])
+def test_captured_matches_eager_on_a_gpu(digits, q, compiled):
+    captured = run(digits, cuda(compile=compiled), q)
+    assert captured[0].step._graph is not None
+    assert_same_run(captured, run(digits, cuda(compile=False, capture=False), q))
+
+
+@pytest.mark.gpu
+def test_no_host_sync_inside_an_epoch_on_a_gpu(digits):
+    training = Training(PNorm(10), RECIPE, digits, 0, cuda())
+    while training.advance():
+        pass
+    training.settle()
+    training.advance()  # uploads the epoch's random numbers
+    try:
+        torch.cuda.set_sync_debug_mode("error")
+        while training.advance():
+            pass
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert training.progress.steps == 12
+
+
+@pytest.mark.gpu
+def test_together_and_resumed_match_alone_on_a_gpu(digits, tmp_path):
+    first, second, resumed = (exact(digits, cuda(), q) for q in (3, 1.1, 3))
+    start = flat(first)
+
+    def save():
+        if first.progress.steps == 6:
+            checkpoint.save(tmp_path / "run.pt", first.state_dict())
+
+    train([first, second], save)
+    resumed.load_state_dict(checkpoint.load(tmp_path / "run.pt"))
+    train([resumed])
+    for training, q in ((first, 3), (second, 1.1), (resumed, 3)):
+        assert_same_run((training, flat(training) - start), run(digits, cuda(), q))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_the_default_path_fits_digits_on_a_gpu(digits, precision):
+    recipe = replace(RECIPE, lr=0.01, epochs=8, extra_epochs=20, batch_size=64, width=64, crop_padding=0)
+    training = Training(PNorm(10), recipe, digits, 0, Hardware.choose("cuda", precision))
+    train([training])
+    assert training.progress.status == "fitted"
+    assert training.progress.curve[-1]["test_accuracy"] > 95
+
+
+def test_a_strided_convolution_on_one_pixel_gets_a_clean_gradient_in_bfloat16(digits):
+    strided = torch.nn.Conv2d(64, 64, 3, 2, 1)
+    network = torch.nn.Sequential(torch.nn.Conv2d(1, 64, 8), strided, torch.nn.Flatten())
+    images = torch.tensor(digits.train_images[:96])
+    expected = Classifier(network, digits, Hardware())(images).detach()
+    model = Classifier(network, digits, Hardware(precision="bfloat16"))
+    with Hardware().tuned():  # which reuses freed memory
+        for _ in range(4):
+            found = model(images)
+            del [torch.full((1 << power,), torch.nan) for power in range(12, 23)][:]
+            found.square().mean().backward()
+    torch.testing.assert_close(found, expected, atol=0.03, rtol=0.03)
+    assert strided.weight.grad.isfinite().all()
+    assert strided.weight.grad.count_nonzero() == strided.weight.grad[..., 1, 1].count_nonzero() > 0

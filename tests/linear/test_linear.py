@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from linear_cases import POTENTIALS, system
+from references import power
+
+from mirrorlab import Entropy, PNorm
+from mirrorlab.errors import InputError
+from mirrorlab.linear import descend, descent, project, solve
+from mirrorlab.linear._numerics import arrays, rowspace
+from mirrorlab.linear._numerics.symmetric import symmetric_product
+from mirrorlab.linear.problems import Design, Problem
+from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
+
+
+@given(st.floats(1.1, 3), st.integers(1, 20), st.integers(0, 100))
+def test_matches_a_plain_loop(q, samples, seed):
+    X, y, w = problem = Design(weights=20, start_deviation=0.5).draw(samples, seed)
+    [path] = descend([problem], PNorm(q), [1e-4], [0.99], 30)
+    z = power(w, q - 1)
+    for i in range(30):
+        z = z - 1e-4 * 0.99**i * 2 * X.T @ (X @ w - y)
+        w = power(z, 1 / (q - 1))
+    np.testing.assert_allclose(path.w, w, rtol=1e-8, atol=1e-12)
+    assert path.losses[-1] == pytest.approx(np.sum((X @ w - y) ** 2))
+
+
+@pytest.mark.parametrize("batch_size", [0, 1, 3])
+def test_q_2_reaches_the_projection_of_the_start(batch_size):
+    X, y, start = problem = Design(weights=30, rows="gaussian").draw(5, seed=0)
+    [path] = descend([problem], PNorm(2), [0.25], [1.0], 1000, batch_size)
+    np.testing.assert_allclose(path.w, start + np.linalg.pinv(X) @ (y - X @ start), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("q", "schedule", "loss", "status"),
+    [
+        (1.1, Schedule(0.01), 2e-12, "fitted"),
+        (2, Schedule(0.01), 2e-12, "fitted"),
+        (3, Schedule(0.001), 1.1e-2, "stopped short"),
+        (10, Schedule(0.0001, 0.999), 1.1e-1, "stopped short"),
+    ],
+)
+def test_the_published_protocol_ends_where_it_is_known_to(q, schedule, loss, status):
+    """The known losses come from other random data, so only their order of magnitude carries over."""
+    [cell] = run_sweep([Design().draw(100, seed=0)], PNorm(q), [schedule], Protocol(), seed=0)
+    assert loss / 5 < cell["metrics"]["final_loss"] < loss * 5
+    assert cell["status"] == status
+
+
+@pytest.mark.parametrize("name", POTENTIALS)
+def test_a_sweep_takes_any_potential(name):
+    X, y, start = problem = Problem(*system(name))
+    cells = run_sweep([problem] * 3, psi := POTENTIALS[name], [Schedule(1e-4)] * 3, Protocol(20), seed=0)
+    lr = 2e-4 / getattr(psi, "q", 1)  # the sweep's loss has no ½
+    np.testing.assert_allclose(cells[2]["weights"], solve(X, y, psi, start, lr=lr, max_iter=20).w, rtol=1e-7)
+
+
+@pytest.mark.parametrize("simplex", [False, True])
+def test_the_entropy_starts_positive_and_says_if_nothing_fits(simplex):
+    [cell] = run_sweep([Design(weights=30).draw(20, seed=0)], Entropy(simplex), [Schedule(0.01)], Protocol(50), seed=0)
+    assert min(cell["weights"]) > 0
+    assert cell["status"] == "stopped short"
+    assert cell["reason"].endswith("fit these data")
+
+
+@pytest.mark.parametrize("batch_size", [0, 1, 4])
+def test_runs_in_one_batch_and_in_threads_end_as_they_do_alone(batch_size, monkeypatch):
+    monkeypatch.setattr(descent, "_THREAD_WORK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    problems = [Design(weights=21, start_deviation=0.5).draw(samples, seed=0) for samples in (2, 6, 15)]
+    runs = [(problem, PNorm(q), 0.01 / q, 0.99, int(10 * q)) for q in (1.5, 2, 2.5) for problem in problems]
+    *columns, seeds = zip(*runs, strict=True)
+    for (problem, psi, rate, decay, seed), curve in zip(runs, descend(*columns, 40, batch_size, seeds), strict=True):
+        [alone] = descend([problem], psi, [rate], [decay], 40, batch_size, seed)
+        np.testing.assert_allclose(curve.w, alone.w, rtol=1e-9)
+        np.testing.assert_allclose(curve.losses, alone.losses, rtol=1e-9)
+
+
+@given(st.integers(1, 70))
+def test_the_symmetric_product_reads_its_arrays_at_each_call(size):
+    random = np.random.default_rng(size)
+    X, vector, out = random.normal(size=(3, size)), np.zeros(size), np.full(size, np.nan)
+    multiply = symmetric_product(X.T @ X, vector, out)
+    vector[:] = random.normal(size=size)
+    multiply()
+    np.testing.assert_allclose(out, X @ vector @ X, atol=1e-11)
+    with pytest.raises(ValueError, match="contiguous float64"):
+        symmetric_product(X.T @ X, vector.astype(np.float32), out)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_work_in_pieces_and_threads_gives_the_same_answers(order, monkeypatch):
+    X, y, start = Design(weights=300, rows="gaussian").draw(10, seed=0)
+    problem = Problem(np.asarray(X, order=order), y, start)
+    [whole] = descend([problem], PNorm(1.5), [0.1], [0.99], 70)
+    limit = solve(X, y, PNorm(3)).w
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(arrays, "_PIECE_ENTRIES", 700)
+    monkeypatch.setattr(rowspace, "_THREAD_ENTRIES", 1)
+    monkeypatch.setattr(rowspace, "_BAND", 4)
+    np.testing.assert_allclose(descend([problem], PNorm(1.5), [0.1], [0.99], 70)[0].w, whole.w, rtol=1e-9)
+    np.testing.assert_allclose(solve(problem.X, y, PNorm(3)).w, limit, rtol=1e-7)
+    weights = np.maximum(start, 0)
+    with arrays.numerics():
+        np.testing.assert_allclose(rowspace.weighted_gram(problem.X, weights), X * weights @ X.T, atol=1e-15)
+
+
+@pytest.mark.parametrize("loss", ["squared", "quartic"])
+@pytest.mark.parametrize("batch_size", [None, 1, 4])
+@pytest.mark.parametrize("scale", [30, 1e6])
+def test_a_large_start_does_not_send_the_entropy_s_dual_far_below_zero(loss, batch_size, scale):
+    random = np.random.default_rng(0)
+    X, start = random.lognormal(size=(9, 25)), scale * random.random(25)
+    y = X @ random.dirichlet(np.ones(25))
+    found = solve(X, y, Entropy(), start, loss=loss, batch_size=batch_size)
+    assert found.converged
+    np.testing.assert_allclose(found.w, project(X, y, Entropy(), start).w, atol=1e-7)
+
+
+@given(st.floats(1.01, 20))
+def test_the_power_of_an_array_is_that_of_a_tensor(q):
+    z = np.append(np.geomspace(1e-30, 1e30, 50) * (-1) ** np.arange(50), [0, np.inf, np.nan])
+    with arrays.numerics():
+        found = arrays.Maps(PNorm(q), len(z)).inverse(z)
+    np.testing.assert_allclose(found, PNorm(q).inverse(torch.from_numpy(z)), rtol=1e-15, atol=1e-300)
+
+
+def test_overflow_is_a_status_and_no_warning():
+    X, y, start = problem = Design(weights=20).draw(2, seed=0)
+    assert descend([problem], PNorm(1.01), [1e6], [1.0], 20)[0].diverged_at
+    assert solve(X, y, PNorm(1.01), start, lr=1e6).status == "diverged"
+
+
+def test_a_diverged_cell_leaves_the_others_alone():
+    problem = Design(weights=20).draw(2, seed=0)
+    bad, good = run_sweep([problem] * 2, PNorm(1.5), [Schedule(1e3), Schedule(0.3)], Protocol(2000), seed=0)
+    assert (bad["status"], bad["metrics"], "weights" in bad) == ("diverged", {}, False)
+    assert good["status"] == "fitted"
+    assert [good] == run_sweep([problem], PNorm(1.5), [Schedule(0.3)], Protocol(2000), seed=0)
+
+
+def test_planted_weights_and_noise():
+    X, y, _ = Design(weights=50, targets="sparse", sparsity=0.1).draw(200, seed=0)
+    np.testing.assert_allclose(np.linalg.norm(X, axis=1), 1)
+    assert np.sum(np.abs(np.linalg.lstsq(X, y, rcond=None)[0]) > 1e-9) == 5
+    noisy = Design(weights=50, targets="sparse", sparsity=0.1, noise=0.5).draw(200, seed=0)
+    assert np.std(noisy.y - y) == pytest.approx(0.5, rel=0.15)
+
+
+def test_a_huge_design_is_refused():
+    with pytest.raises(InputError, match="at most 100,000,000"):
+        Design(weights=10**5)

@@ -1,0 +1,78 @@
+"""The study of noisy labels: its data, its stacked training and its choice of settings."""
+
+import numpy as np
+import pytest
+import torch
+from shipped_studies import drawn_section, settings_of, stored_result, verdicts
+from sklearn.linear_model import Ridge
+
+from mirrorlab import PNorm
+from mirrorlab.errors import InputError
+from mirrorlab.stats import estimate, least_lead, worst
+from mirrorlab.studies import noisy_labels as study
+
+SMALL = {"shares": [0.4], "samples": 400, "hidden": 48, "epochs": 100, "decays": [0.03]}
+SMALL |= {"loss_weights": [0.05], "linear_loss_weights": [0.3], "linear_epochs": 400}
+
+
+def test_the_stated_share_of_labels_changes():
+    for labels in (torch.arange(200) % 10, torch.arange(200.0)):
+        assert (study.corrupt(labels, 0.3, np.random.default_rng(0)) != labels).sum() == 60
+
+
+def test_only_the_test_labels_are_clean():
+    task = study.network_task(settings_of("noisy_labels", shares=[0, 0.4]), [0])
+    wrong = [(split.labels[0] != split.labels[1]).double().mean() for split in (task.train, task.validation, task.test)]
+    assert wrong == [0.4, 0.4, 0]
+
+
+def test_rmd_and_weight_decay_both_reach_scikit_learns_ridge():
+    task = study.linear_task(settings_of("noisy_labels", **SMALL), [0, 1])
+    ridge = Ridge(alpha=2, fit_intercept=False).fit(task.train.inputs[1], task.train.labels[1]).coef_
+    for setting in ({"loss_weight": 0.5}, {"decay": 0.02}):
+        [w] = study.train(task, PNorm(2), **setting).weights
+        np.testing.assert_allclose(w[1, 0], ridge, atol=1e-8)
+    assert study.ridge_distance(task.train, w, 0.5) < 1e-7 < 0.01 < study.ridge_distance(task.train, w, 0.6)
+
+
+@pytest.mark.parametrize("setting", [{}, {"decay": 0.1}, {"loss_weight": 0.01}])
+def test_a_network_trains_in_a_stack_as_it_does_alone(setting):
+    settings = settings_of("noisy_labels", **SMALL | {"epochs": 3})
+    stack, alone = (study.train(study.network_task(settings, seeds), PNorm(2), **setting) for seeds in ([0, 1], [1]))
+    torch.testing.assert_close([w[1:] for w in stack.weights], alone.weights)
+
+
+def test_the_test_labels_choose_nothing():
+    task = study.linear_task(settings_of("noisy_labels", **SMALL | {"linear_epochs": 50}), [0, 1])
+    choices = []
+    for test in (task.test, task.test._replace(labels=-task.test.labels)):
+        [found], _ = study.compare(task._replace(test=test), PNorm(2), [0.4], [0.1, 10], [0.001, 0.1])
+        choices.append([method["chosen"] for method in found["methods"].values()])
+    assert choices[0] == choices[1]
+
+
+def test_the_study_holds_and_its_finding_follows_the_data():
+    result = stored_result("noisy_labels", ["l2"], 4, **SMALL)
+    assert verdicts(result) == [True, True]
+    assert "ahead of SMD (" in drawn_section("noisy_labels", result).finding
+    result["data"]["comparisons"][-1]["methods"]["SMD"]["behind_rmd"] = estimate([-3, -3.1, -2.9])
+    assert "behind SMD (" in drawn_section("noisy_labels", result).finding
+
+
+def test_runs_that_diverge_or_stop_short_fail_their_claims():
+    result = stored_result("noisy_labels", ["l2"], 2, **SMALL | {"lr": 1e9, "epochs": 20, "linear_epochs": 5})
+    assert verdicts(result) == [False, False]
+    assert "diverged" in {run["status"] for run in result["runs"]}
+    assert "ahead" not in drawn_section("noisy_labels", result).finding
+
+
+def test_a_missing_measurement_is_never_passed_over():
+    assert worst([1.0, 2.0]) == 2
+    assert worst([1.0, float("nan")]) is worst([1.0, None]) is worst([]) is None
+    assert least_lead([estimate([1, 2]), estimate([1, float("inf")])]) is None
+
+
+@pytest.mark.parametrize("change", [{"shares": [1.0]}, {"decays": []}, {"samples": 1500}, {"momentum": 1.0}])
+def test_bad_settings_are_named(change):
+    with pytest.raises(InputError, match=next(iter(change))):
+        settings_of("noisy_labels", **change)

@@ -1,0 +1,224 @@
+"""`mirrorlab fit` and `mirrorlab predict`."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT, shell
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LassoCV
+from sklearn.model_selection import KFold
+
+from mirrorlab import PNorm
+from mirrorlab.app.commands.fit import OUTPUTS, fit, predict
+from mirrorlab.app.exits import RunFailed
+from mirrorlab.errors import InputError
+from mirrorlab.linear import MirrorClassifier, MirrorRegressor
+from mirrorlab.tabular import baselines
+from mirrorlab.tabular.comparison import Comparison
+from mirrorlab.tabular.samples import Samples
+
+FIT = ["table=train.csv", "target=octane"]
+
+
+@pytest.fixture(autouse=True)
+def spectra(tmp_path, monkeypatch):
+    """Thirty rows as R writes them, of which train.csv has 24 and new.csv the rest."""
+    monkeypatch.chdir(tmp_path)
+    X = np.random.default_rng(0).normal(size=(30, 40))
+    frame = pd.DataFrame(X, index=range(1, 31), columns=[f"NIR.{900 + 2 * k} nm" for k in range(40)])
+    frame.insert(0, "octane", 87 + 2 * X[:, 3] - X[:, 7] + 0.1 * X[:, 20:].sum(axis=1))
+    for name, rows in (("train.csv", frame[:24]), ("new.csv", frame[24:])):
+        rows.to_csv(name, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+    return frame
+
+
+def stored(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def test_fit_and_predict_give_the_least_norm_fit_and_its_error(spectra, capsys):
+    X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
+    w = np.linalg.pinv(X[:24] - X[:24].mean(axis=0), rcond=1e-10) @ y[:24]
+    expected = (X[24:] - X[:24].mean(axis=0)) @ w + y[:24].mean()
+
+    fit(FIT)
+    assert "the unnamed column 1 (row names)" in capsys.readouterr().out
+    assert sorted(path.name for path in Path("fit").iterdir()) == sorted(OUTPUTS)
+    written = pd.read_csv("fit/coefficients.csv")
+    assert (list(written), written["feature"].tolist()) == (["feature", "coefficient"], list(spectra)[1:])
+    np.testing.assert_allclose(written["coefficient"], w, atol=1e-10)
+    (proof,) = json.loads(Path("fit/certificate.json").read_text())["fits"]
+    assert proof["status"] == "converged"
+    assert max(proof["feasibility"], proof["optimality"]) < 1e-8
+    errors = pd.read_csv("fit/cross_validation.csv", index_col=0)["rmse"]
+    assert list(errors.index) == ["l2 (q = 2)", "ridge", "lasso", "mean"]
+    assert f"{errors['lasso']:.4g} for lasso" in Path("fit/report.html").read_text(encoding="utf-8")
+
+    predict(["model=fit", "table=new.csv"])
+    assert (
+        f"The RMSE is {np.sqrt(np.mean((expected - y[24:]) ** 2)):.4g} where the target is given, in 6 of 6"
+        in capsys.readouterr().out
+    )
+    written = pd.read_csv("predictions.csv")
+    assert (written["file_row"].tolist(), written["row_name"].tolist()) == ([*range(2, 8)], [*range(25, 31)])
+    np.testing.assert_allclose(written["predicted_octane"], expected)
+
+    spectra[24:].iloc[:, :0:-1].rename(columns=str.lower).assign(remark="x").to_excel("other.xlsx")
+    predict(["model=fit/model.json", "table=other.xlsx", "out=more"])
+    assert "RMSE" not in capsys.readouterr().out
+    np.testing.assert_allclose(pd.read_csv("more/predictions.csv")["predicted_octane"], expected)
+
+
+def test_settings_reach_the_fit_and_scaled_coefficients_are_in_the_tables_units(spectra):
+    fit([*FIT, "potential=l1", "potential.q=4", "scale=true", "folds=0", "ignore=NIR.900 nm"])
+    X, y = spectra.to_numpy()[:24, 2:], spectra["octane"][:24]
+    expected = MirrorRegressor(PNorm(4)).fit(X / X.std(axis=0), y).coef_ / X.std(axis=0)
+    np.testing.assert_allclose(pd.read_csv("fit/coefficients.csv")["coefficient"], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("names", [["a", "b", "=c"], [-1, 1]])
+def test_classes_are_fitted_and_predicted_by_name(names, capsys):
+    X, codes = load_iris(return_X_y=True)
+    y = np.array(names)[codes.clip(max=len(names) - 1)]
+    pd.DataFrame(X, columns=list("pqrs")).assign(kind=y).to_csv("iris.csv")
+    fit(["table=iris.csv", "target=kind", "folds=3"])
+    predict(["model=fit", "table=iris.csv"])
+    expected = MirrorClassifier().fit(X, y).predict(X)
+    assert pd.read_csv("predictions.csv")["predicted_kind"].replace("'=c", "=c").tolist() == expected.tolist()
+    assert f"The error rate is {np.mean(expected != y):.4g} where" in capsys.readouterr().out
+    assert len(pd.read_csv("fit/coefficients.csv")) == (12 if len(names) > 2 else 4)
+
+
+def test_odd_paths_and_names_work_and_stay_text(spectra):
+    names = ["=1+1", "+a", "-5+1", "@b", "<script>x</script>", "$x^$"]
+    target, table, out = "Öl, (a=b) <i> ${x}", "Données (2), a=b.TSV", "~out, [1]=é"
+    spectra.iloc[:, :7].set_axis([target, *names], axis=1).to_csv(table, sep="\t")
+    fit([f"table={table}", f"target={target}", f"out={out}", "folds=2"])
+    predict([f"model={out}", f"table={table}", f"out={out}"])
+    assert pd.read_csv(f"{out}/coefficients.csv")["feature"].tolist() == [f"'{name}" for name in names[:4]] + names[4:]
+    page = Path(out, "report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;x" in page
+    assert "<script>x" not in page
+    assert "<i> $" not in page
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["table=train.csv"], "target= is missing"),
+        (["table=train.csv", "target=octan"], "no column 'octan'. Did you mean 'octane'"),
+        (["table=none.csv", "target=octane"], "no file none.csv"),
+        ([*FIT, "fold=3"], "did you mean folds"),
+        ([*FIT, "two", "words"], "Put quotes"),
+        ([*FIT, "folds=1"], "folds must be"),
+        ([*FIT, "scale=maybe"], "true or false"),
+        ([*FIT, "out=a", "out=b"], "given twice"),
+        ([*FIT, "out=new.csv"], "is a file"),
+        ([*FIT, "potential=l7"], "unknown potential"),
+        ([*FIT, "potential.q=1"], "q must be"),
+        ([*FIT, "potential.beta=1"], "potential.beta"),
+        ([*FIT, "potential=simplex"], "did not converge, so nothing was written"),
+    ],
+)
+def test_a_failure_names_its_cause_and_writes_nothing(words, message):
+    before = stored()
+    with pytest.raises((InputError, RunFailed), match=message):
+        fit(words)
+    assert stored() == before
+
+
+def test_files_are_replaced_only_on_request_and_inputs_never():
+    fit([*FIT, "folds=0"])
+    Path("fit/notes.txt").write_text("mine")
+    Path("coefficients.csv").write_bytes(Path("train.csv").read_bytes())
+    before = stored()
+    for command, words, message in [
+        (fit, [*FIT, "potential=l1"], "overwrite=true"),
+        (fit, ["table=coefficients.csv", "target=octane", "out=.", "overwrite=true"], "is an input"),
+        (predict, ["model=fit", "table=new.csv", "out=train.csv"], "overwrite=true"),
+        (predict, ["model=fit", "table=new.csv", "out=fit/../new.csv", "overwrite=true"], "is an input"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            command(words)
+    assert stored() == before
+    fit([*FIT, "folds=0", "potential=l1", "overwrite=true"])
+    changed = {path.name for path, content in stored().items() if before[path] != content}
+    assert changed == set(OUTPUTS) - {"cross_validation.csv"}
+
+
+def test_a_potentials_file_in_the_current_folder_is_found_but_replaces_no_built_in_one():
+    Path("conf/potential").mkdir(parents=True)
+    for name, text in {"mine": "name: mine\nq: 3", "l3": "name: l3\nq: 5", "broken": "q: ["}.items():
+        Path(f"conf/potential/{name}.yaml").write_text(text)
+    for name in ("mine", "l3"):
+        fit([*FIT, "folds=0", f"potential={name}", f"out={name}"])
+        assert json.loads(Path(name, "certificate.json").read_text())["potential"] == PNorm(3).describe()
+    with pytest.raises(InputError, match="can't read potential=broken"):
+        fit([*FIT, "potential=broken"])
+
+
+def test_a_failure_while_writing_keeps_the_earlier_fit_whole(monkeypatch):
+    fit([*FIT, "folds=0"])
+    before = stored()
+    monkeypatch.setattr("mirrorlab.tabular.page.write_page", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit([*FIT, "folds=0", "potential=l1", "overwrite=true"])
+    assert stored() == before
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "y,a\n1,0.5\n2,0.7\n",
+        "y,a,b\n1.5,7,7\n2,7,7\n4,7,7\n3,7,7\n9,7,7\n",
+        "y,a\n" + "0.5,1.5\n" * 5 + "1,2\n2,3\n",
+        "y,a\nu,.1\nu,.2\nv,.3\nv,.4\nv,.1\n",
+    ],
+)
+@pytest.mark.parametrize("early", ["true", "false"])
+def test_tiny_and_degenerate_tables_are_fitted(content, early):
+    Path("tiny.csv").write_text(content)
+    fit(["table=tiny.csv", "target=y", f"early_stopping={early}"])
+    assert np.isfinite(pd.read_csv("fit/coefficients.csv")["coefficient"]).all()
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, scale):
+    X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
+    runs = [
+        Comparison(Samples("y", list(spectra)[1:], X, targets, []), PNorm(2), scale, False, 0).cross_validate("l2", 5)
+        for targets in (y, np.append(y[:-1], 500.0))
+    ]
+    for plain, spoiled in zip(*runs, strict=True):
+        assert plain.predicted[-1] == spoiled.predicted[-1]
+        assert (plain.predicted == spoiled.predicted).sum() == 6  # its fold, and no other
+
+
+def test_the_lasso_is_scikit_learns_and_no_baseline_depends_on_units(spectra):
+    X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
+    reference = LassoCV(alphas=40, eps=1e-4, cv=KFold(5, shuffle=True, random_state=0), max_iter=10**5).fit(X, y)
+    np.testing.assert_allclose(baselines.lasso(X, y).w, reference.coef_, atol=2e-3)
+    for method in (baselines.ridge, baselines.lasso):
+        np.testing.assert_allclose(method(1e6 * X, y).w * 1e6, method(X, y).w, atol=1e-5)
+
+
+@pytest.mark.parametrize("command", [fit, predict])
+def test_help_lists_the_keys(command, capsys):
+    command(["--help"])
+    assert "overwrite=false" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_commands_load_only_what_they_need(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
+    code = "import sys; from mirrorlab.app.cli import main; main(); print(*sys.modules)"
+    loaded = shell(sys.executable, "-c", code, "fit", *FIT, "folds=0", cwd=".").split()
+    assert not {"mlflow", "torchvision", "dvc"} & set(loaded)
+    loaded = shell(sys.executable, "-c", code, "predict", "model=fit", "table=new.csv", cwd=".").split()
+    assert not {"torch", "sklearn", "matplotlib"} & set(loaded)
+    assert Path("predictions.csv").exists()

@@ -112,3 +112,6 @@ def seat(folder: Path, device: str) -> Iterator[str]:
                 yield f"cuda:{number % gpus}" if gpus and device in ("auto", "cuda") else device
                 return
         time.sleep(0.5)  # submitit's local executor starts every job at once
+
+
+SweepDefaults, job_slot = Plan, seat

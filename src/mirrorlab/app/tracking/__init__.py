@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -39,14 +41,16 @@ class Tracker:
                 self._store = Store(self._home, None)
 
     @contextmanager
-    def run(self, name: str, config: Record, tags: Mapping[str, str], token: str | None = None) -> Iterator["Run"]:
+    def run(
+        self, name: str, config: Mapping[str, Any], tags: Mapping[str, str], token: str | None = None
+    ) -> Iterator["Run"]:
         """A new run, or the one that has this `token`. It never stays RUNNING after an error."""
         if token:  # an earlier attempt has nothing to add, and would mark the run as ended
             with suppress(OSError):
                 (self._backlog / f"{token}.json").unlink()
         version = code_version()
         source = {"code_version": version, "mlflow.source.git.commit": version, "mlflow.source.name": "mirrorlab"}
-        run = Run(self, Entry(token or uuid.uuid4().hex, self.experiment, name, config, {**tags, **source}))
+        run = Run(self, Entry(token or uuid.uuid4().hex, self.experiment, name, dict(config), {**tags, **source}))
         try:
             yield run
         except BaseException as error:
@@ -94,6 +98,10 @@ class Tracker:
             warn(f"MLflow's copy of {entry.name} stays incomplete: {error.strerror}")
 
 
+def _loggable(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {re.sub(r"[^\w .-]", "_", str(key)): value for key, value in values.items() if value is not None}
+
+
 def _root_cause(error: BaseException) -> str:
     while beneath := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = beneath
@@ -120,10 +128,10 @@ class Run:
                 return
             self._changed.wait(None if known else RETRY_SECONDS)
 
-    def log_curve(self, rows: Sequence[Record], step_key: str) -> None:
+    def log_curve(self, rows: Sequence[Mapping[str, Any]], step_key: str) -> None:
         """Log the rows that are new."""
         if rows and rows[-1][step_key] > self._last_step:
-            new = [row for row in rows if row[step_key] > self._last_step]
+            new = [_loggable(row) for row in rows if row[step_key] > self._last_step]
             self._entry.points += [
                 (key, float(row[key]), int(row[step_key])) for row in new for key in row if key != step_key
             ]
@@ -134,12 +142,15 @@ class Run:
         self._entry.files.append((str(file.resolve()), folder, file.stat().st_mtime_ns))
 
     def end(self, result: Record) -> None:
+        self.finish(result["status"], result["reason"], result["metrics"])
+
+    def finish(self, status: str, reason: str, metrics: Mapping[str, float | None]) -> None:
         """Log the final metrics and the outcome. The name of a run that missed its target says so."""
-        entry, status = self._entry, result["status"]
-        metrics, logged = {**result["metrics"], "fitted": status == FITTED}, {key for key, *_ in entry.points}
+        entry = self._entry
+        metrics, logged = {**_loggable(metrics), "fitted": status == FITTED}, {key for key, *_ in entry.points}
         step = max(int(self._last_step), 0)
         entry.points += [(key, float(value), step) for key, value in metrics.items() if key not in logged]
-        entry.tags = {**entry.tags, "outcome": status, "mlflow.note.content": f"{status}: {result['reason']}"}
+        entry.tags = {**entry.tags, "outcome": status, "mlflow.note.content": f"{status}: {reason}"}
         if status not in (FITTED, FINISHED):
             entry.name += f" ({status})"
         self.close("FAILED" if status == DIVERGED else "FINISHED")

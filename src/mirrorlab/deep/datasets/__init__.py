@@ -41,6 +41,10 @@ class DataSettings:
                 require(value == getattr(DataSettings, key), f"data.{key}", value, "left alone unless data=folder")
 
     @property
+    def flippable(self) -> bool:
+        return self.name not in ("digits", "mnist")
+
+    @property
     def title(self) -> str:
         """The `name` that the loaded set has. A folder's is its own."""
         if self.name != "folder":

@@ -49,6 +49,10 @@ class ImageSet:
     def channels(self) -> int:
         return self.train_images.shape[-1]
 
+    @property
+    def flippable(self) -> bool:
+        return self.name not in ("digits", "MNIST")
+
     @cached_property
     def digest(self) -> str:
         return digest(*(getattr(self, name) for name in _ARRAYS))

@@ -6,17 +6,19 @@ import json
 import os
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, validated
 
 FORMAT = 1
+T = TypeVar("T")
 Record = dict[str, Any]
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -65,6 +67,29 @@ def write_bytes(path: Path, content: bytes | memoryview, keep_as: Path | None = 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_model(path: Path, value: object, *, version: int = FORMAT, indent: int | None = 1) -> None:
+    """Store a pydantic model or a dataclass as JSON, with `version` under "format". JSON has no NaN: use None."""
+    fields = TypeAdapter(type(value)).dump_python(value, mode="json", by_alias=True)
+    write_text(path, json.dumps({"format": version, **fields}, indent=indent, allow_nan=False) + "\n")
+
+
+def read_model(
+    path: Path, kind: type[T], *, version: int = FORMAT, upgrade: Callable[[Any, int], Any] | None = None
+) -> T:
+    """Read and validate what `write_model` stored. `upgrade(fields, format)` brings an older format up to `version`."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't read {path}: {error}") from error
+    found = fields.pop("format", None) if isinstance(fields, dict) else None
+    if found not in range(1 if upgrade else version, version + 1):
+        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {version}")
+    try:
+        return validated(kind, upgrade(fields, found) if upgrade and found != version else fields)
+    except InputError as error:
+        raise InputError(f"can't read {path}: {error}") from error
 
 
 def write_json(path: Path, record: Record, indent: int | None = 1) -> None:

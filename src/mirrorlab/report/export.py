@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from mirrorlab.files import write_bytes, write_text
 from mirrorlab.report.parts import Table
-from mirrorlab.report.spreadsheet import write_csv
+from mirrorlab.report.spreadsheet import write_table
 
 # With no dates or random names in them, the same results give the same bytes.
 _METADATA = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -65,7 +65,7 @@ def _latex(cell: object) -> str:
 
 def save_table(table: Table, folder: Path) -> None:
     """As CSV, and as a LaTeX tabular for the booktabs package."""
-    write_csv(folder / f"{table.name}.csv", table.header, table.rows)
+    write_table(folder / f"{table.name}.csv", table.header, table.rows)
     header, *rows = (" & ".join(_latex(cell) for cell in row) + r" \\" for row in (table.header, *table.rows))
     # A column of sentences wraps, or it would run off the page.
     wraps = [any(len(str(row[place])) > 60 for row in table.rows) for place in range(len(table.header))]

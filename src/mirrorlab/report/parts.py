@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from mirrorlab.report.cells import Cell
+
 
 class Plate(NamedTuple):
     """A figure with the name of its file and its caption."""
@@ -23,16 +25,16 @@ class Slider(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Formatted cells, with the name of the files that they are exported to."""
+    """Rows of cells, with the name of the files that they are exported to and a caption."""
 
     name: str
-    header: list[str]
-    rows: list[list[str]]
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
     note: str = ""
 
     def markdown(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *self.rows]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 class Section(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mirrorlab.files import Record
-from mirrorlab.report.cells import number, span
+from mirrorlab.report.cells import Mean
 from mirrorlab.stats import estimate, interval
 
 HIGHER, LOWER, UNCLEAR = "higher than", "lower than", "not distinguishable from"
@@ -15,11 +15,17 @@ HIGHER, LOWER, UNCLEAR = "higher than", "lower than", "not distinguishable from"
 
 def estimate_text(stored: Record, spec: str = ".3g") -> str:
     """Such as "0.51 (0.47 to 0.55)". One seed has no interval."""
-    return number(stored["mean"], spec) + (f" ({span(stored['interval'], spec)})" if stored["interval"] else "")
+    return str(Mean(stored["mean"], stored["interval"], spec))
+
+
+def mean_cell(values: Sequence[float], spec: str = ".3g") -> Mean:
+    """A table cell with the mean of one value for each seed, and its 95% interval."""
+    pooled = estimate(values)
+    return Mean(pooled["mean"], pooled["interval"], spec)
 
 
 def mean_text(values: Sequence[float], spec: str = ".3g") -> str:
-    return estimate_text(estimate(values), spec)
+    return str(mean_cell(values, spec))
 
 
 def differences(values: Sequence[float], baseline: Sequence[float]) -> list[float]:

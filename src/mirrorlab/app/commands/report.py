@@ -1,6 +1,7 @@
 """`mirrorlab report`: compare the training runs under some folders."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.app.paths import new_folder
@@ -52,6 +53,7 @@ def _write(folders: list[Path], out: Path | None) -> None:
     print(f"Report: {out / _PAGE}")
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def _aligned(cells: Sequence[Sequence[object]]) -> str:
+    rows = [list(map(str, row)) for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

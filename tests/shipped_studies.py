@@ -1,12 +1,11 @@
 """Runs a study from its own file in conf/studies/, and presents it as the report would."""
 
 import io
-import json
-from dataclasses import asdict
 from importlib import import_module
 
 from mirrorlab.app.config.potentials import build
 from mirrorlab.app.config.studies import study_job, with_study_files
+from mirrorlab.findings import study_result
 from mirrorlab.report.parts import Plate, Slider, Table
 
 
@@ -15,14 +14,14 @@ def job_of(name, **changes):
 
 
 def settings_of(name, **changes):
-    return import_module(f"mirrorlab.studies.{name}").Settings(**job_of(name, **changes)["settings"])
+    return job_of(name, **changes).settings
 
 
 def stored_result(name, potentials=(), repeats=1, **changes):
     job = job_of(name, potentials=list(potentials), repeats=repeats, **changes)
-    study, built = import_module(f"mirrorlab.studies.{name}"), {k: build(v) for k, v in job["potentials"].items()}
-    findings = study.run(study.Settings(**job["settings"]), built, job["seeds"])
-    return json.loads(json.dumps({"config": job, **asdict(findings)}, allow_nan=False))
+    study, built = import_module(f"mirrorlab.studies.{name}"), {k: build(v) for k, v in job.potentials.items()}
+    findings = study.run(job.settings, built, job.seeds)
+    return study_result(job, findings, "test").model_dump(mode="json")
 
 
 def drawn_section(name, result):

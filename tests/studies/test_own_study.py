@@ -12,7 +12,7 @@ import torch
 from commands import enter, mirrorlab, tracked
 
 from mirrorlab.app.stages.study import run_job
-from mirrorlab.findings import Claim, Findings, Run
+from mirrorlab.findings import Claim, Findings, Run, StudyJob
 from mirrorlab.outcome import FINISHED
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -35,7 +35,7 @@ def test_arrays_missing_numbers_and_odd_names_are_stored_and_tracked(monkeypatch
     monkeypatch.setitem(
         sys.modules, "mirrorlab.studies.own", SimpleNamespace(Settings=Settings, run=lambda *_: findings)
     )
-    run_job({"name": "own", "settings": {}, "potentials": {}, "seeds": [0]}, Path("own.json"))
+    run_job(StudyJob(name="own", settings=Settings(), potentials={}, seeds=[0]), Path("own.json"))
 
     stored = json.loads(Path("own.json").read_text())
     assert stored["data"] == {"10": [[1, None]], "w": [[1, 1]]}
@@ -61,7 +61,7 @@ def test_a_report_is_redrawn_without_running_the_study(monkeypatch):
     [
         ("mine", "unknown study 'mine': choose from adaptive"),
         ("margin potential=l1", r"a study takes potentials=\[l1,l2\]"),
-        ("margin potentials=[[l1]]", "a list such as"),
+        ("margin potentials=[[l1]]", "potentials.0 must be a valid string"),
         ("margin repeats=3 --redraw runs", "can't change repeats=3"),
         ("margin --redraw nowhere", "can't read nowhere.margin.json"),
     ],

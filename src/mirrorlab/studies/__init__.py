@@ -1,1 +1,1 @@
-"""One file a study: settings in, plain results out."""
+"""One folder for each study: its computation in __init__.py, and its part of the report in section.py."""

@@ -2,13 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import cast
 
 from omegaconf import OmegaConf
 
 from mirrorlab.app.paths import CHECKOUT, HOME, new_folder, study_names
 from mirrorlab.errors import InputError, require
-from mirrorlab.files import Record, read_json
 
 
 def study(arguments: list[str]) -> None:
@@ -46,7 +44,7 @@ def _run(name: str, overrides: list[str]) -> Path:
             OmegaConf.select(params, f"studies.{name}") or {},
             OmegaConf.from_dotlist(overrides),
         )
-        values = with_study_files({name: cast(Record, OmegaConf.to_container(own))})[name]
+        values = with_study_files({name: OmegaConf.to_container(own)})[name]
     seed = values.pop("seed")
     require(type(seed) is int and 0 <= seed < 2**31, "seed", seed, "from 0 to 2147483647")
     job = study_job(name, values, seed)
@@ -57,12 +55,17 @@ def _run(name: str, overrides: list[str]) -> Path:
 
 
 def _report(name: str, folder: Path) -> None:
-    from mirrorlab.report.claims import claims_sections, study_section
+    from mirrorlab.files import read_model
+    from mirrorlab.findings import AnyStudyResult
+    from mirrorlab.report.claims import claims_sections
     from mirrorlab.report.page import write_page
+    from mirrorlab.studies.sections import study_section
 
-    result = read_json(folder / f"{name}.json")
-    job = result["config"]
-    settings = ", ".join(f"{key}={value}" for key, value in job["settings"].items())
-    intro = f"Seeds {job['seeds'][0]} to {job['seeds'][-1]}. Code: {result['code_version']}. Settings: {settings}."
-    write_page(folder / "report.html", name, intro, [study_section(name, result), *claims_sections({name: result})])
+    result = read_model(folder / f"{name}.json", AnyStudyResult)
+    job = result.config
+    settings = ", ".join(f"{key}={value}" for key, value in job.settings.items())
+    intro = f"Seeds {job.seeds[0]} to {job.seeds[-1]}. Code: {result.code_version}. Settings: {settings}."
+    write_page(
+        folder / "report.html", name, intro, [study_section(result), *claims_sections({name: result.model_dump()})]
+    )
     print(f"Report: {folder / 'report.html'}")

@@ -1,19 +1,26 @@
 """From the files in conf/studies/ to the jobs that run them."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from mirrorlab.app.config.potentials import compose_potential
 from mirrorlab.app.paths import STUDIES, study_names
-from mirrorlab.errors import InputError, require
-from mirrorlab.files import Record
+from mirrorlab.errors import InputError, require, validated
+from mirrorlab.findings import StudyJob
 
 
-def with_study_files(chosen: Record) -> Record:
+class _StudyFile(BaseModel, extra="allow"):
+    """The keys that every study has. The others are the study's own `Settings`."""
+
+    potentials: list[str] = []
+    repeats: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
+
+
+def with_study_files(chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Each study that params.yaml names, with the values of its file under those that params.yaml gives."""
     require(isinstance(chosen, dict), "studies", chosen, "names, each with {} or the values to change")
     if unknown := sorted(chosen.keys() - study_names()):
@@ -22,21 +29,14 @@ def with_study_files(chosen: Record) -> Record:
     return {name: OmegaConf.to_container(values) for name, values in files.items()}
 
 
-def study_job(name: str, values: Record, seed: int) -> Record:
-    """All that decides a study's result, checked and as plain data."""
-    own = dict(values)
-    potentials, repeats = own.pop("potentials", []), own.pop("repeats", 1)
-    require(type(repeats) is int and 1 <= repeats <= 1000, f"studies.{name}.repeats", repeats, "from 1 to 1000")
-    named = isinstance(potentials, list) and all(isinstance(potential, str) for potential in potentials)
-    require(named, f"studies.{name}.potentials", potentials, "a list such as [l1,l2]")
-    schema = OmegaConf.structured(import_module(f"mirrorlab.studies.{name}").Settings)
-    try:
-        settings: Any = OmegaConf.to_object(OmegaConf.merge(schema, own))
-    except OmegaConfBaseException as error:
-        raise InputError(f"studies.{name}.{error.full_key}: {str(error).splitlines()[0]}") from error
-    return {
-        "name": name,
-        "settings": asdict(settings),
-        "potentials": {potential: compose_potential(potential).plain() for potential in potentials},
-        "seeds": list(range(seed, seed + repeats)),
-    }
+def study_job(name: str, values: Mapping[str, Any], seed: int) -> StudyJob[Any]:
+    """Validate a study's config. Its seeds count up from `seed`."""
+    key = f"studies.{name}"
+    file = validated(_StudyFile, values, key)
+    strictly = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+    return StudyJob(
+        name=name,
+        settings=validated(strictly(import_module(f"mirrorlab.studies.{name}").Settings), file.model_extra, key),
+        potentials={potential: compose_potential(potential).plain() for potential in file.potentials},
+        seeds=list(range(seed, seed + file.repeats)),
+    )

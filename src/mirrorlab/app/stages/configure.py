@@ -52,7 +52,7 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
         "others": {"studies": list(studies), "optimizers": base.optimizers},
     }
     for name, values in studies.items():
-        configs[f"study-{name}"] = study_job(name, values, base.seed)
+        configs[f"study-{name}"] = study_job(name, values, base.seed).model_dump(mode="json")
     shared = [override for override in overrides if not _FOR_SMD_ALONE.match(override)]
     for name in base.optimizers:
         require(name != "smd", "optimizers", base.optimizers, "others than smd, which the potentials use")

@@ -126,7 +126,7 @@ def test_how_a_run_ends(digits, changes, status, steps):
 
 def test_the_triangle_peaks_after_a_tenth_and_ends_low():
     recipe = Recipe(2.0, 10, schedule="triangle")
-    rates = torch.cat([recipe.rates(epoch, 10) for epoch in range(11)])
+    rates = torch.cat([torch.tensor(recipe.rates(epoch, 10)) for epoch in range(11)])
     assert rates[[0, 9, 54, 99, 109]].tolist() == pytest.approx([0.2, 2, 1, 0.04, 0.04])
 
 

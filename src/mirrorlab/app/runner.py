@@ -23,9 +23,11 @@ from mirrorlab.deep import checkpoint, processes, weights
 from mirrorlab.deep.checkpoint import Checkpoints
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
+from mirrorlab.deep.job import NetworkJob, Pacing
 from mirrorlab.deep.models import DEFAULT_MODEL, is_builtin, source_digest
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.deep.result import summarize
+from mirrorlab.deep.result import Result
+from mirrorlab.deep.summary import summarize
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record, remove_scratch, write_json
@@ -40,6 +42,21 @@ _TRAINING_CODE = ("potentials/*.py", "optim/*.py", "deep/*.py")
 _RELEASED_CODE = "60a8d5b68c37"  # the same hash, in mirrorlab 0.1.0
 _SETTINGS = ("study", "departures", "images", "data", "model", "optimizer", "potential", "train", "prune_percents")
 _PAUSED = "Stopped after a checkpoint. The same command resumes."
+
+
+def run_job(
+    job: NetworkJob,
+    pacing: Pacing,
+    images: ImageSet,
+    folder_for: Callable[[int], Path],
+    checkpoints: Path,
+    tracker: "Tracker | None",
+    deadline: float = math.inf,
+    keep: bool = False,
+) -> dict[Path, Result]:
+    plain = job.model_dump() | pacing.model_dump()
+    results = train_networks(plain, images, folder_for, checkpoints, tracker, deadline, keep)
+    return {folder: Result.model_validate(result) for folder, result in results.items()}
 
 
 def train_networks(

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mirrorlab.deep.job import DEFAULT_MODEL as DEFAULT_MODEL
 from mirrorlab.deep.resnet import published_start, resnet18
 from mirrorlab.errors import InputError, require
 from mirrorlab.own_code import blamed, current_folder_importable, file_digest, imported
 
-DEFAULT_MODEL = "resnet18"
 _TORCHVISION = "torchvision."
 # What a user's class is told, if it has a parameter with one of these names.
 _CLASSES = ("num_classes", "classes", "n_classes")

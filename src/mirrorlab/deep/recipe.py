@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from mirrorlab.errors import require
 
@@ -65,13 +65,13 @@ class Recipe:
             value = getattr(self, name)
             require(least <= value <= most, f"train.{name}", value, f"from {least} to {most:,}")
 
-    def rates(self, epoch: int, steps: int) -> Tensor:
+    def rates(self, epoch: int, steps: int) -> NDArray[np.float64]:
         """The rate for each of the `steps` steps of an epoch, counted from 0."""
         if self.schedule == "constant":
-            return torch.full((steps,), self.lr, dtype=torch.float64)
-        done = (epoch + torch.arange(1, steps + 1, dtype=torch.float64) / steps) / self.epochs
-        falling = ((1 - done) / (1 - _WARM_UP_SHARE)).clamp_min(_FINAL_RATE_SHARE)
-        return self.lr * torch.minimum(done / _WARM_UP_SHARE, falling)
+            return np.full(steps, self.lr, dtype=np.float64)
+        done = (epoch + np.arange(1, steps + 1) / steps) / self.epochs
+        falling = np.maximum((1 - done) / (1 - _WARM_UP_SHARE), _FINAL_RATE_SHARE)
+        return self.lr * np.minimum(done / _WARM_UP_SHARE, falling)
 
     def may_stop(self, epochs_done: int) -> bool:
         """A constant rate stops as soon as it fits. A schedule first runs to its end."""

@@ -1,53 +1,141 @@
-"""The deep study of Sahoo (2020): what a finished run reports."""
+"""What a finished run reports, as result.json stores it. None of this needs torch."""
 
-from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Self
 
-from mirrorlab.deep.analysis import histograms, pruned_accuracies
-from mirrorlab.deep.training import Training
-from mirrorlab.files import Record
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from mirrorlab import migrations
+from mirrorlab.deep.job import RunConfig
+from mirrorlab.errors import InputError
+from mirrorlab.files import read_json, write_json
 from mirrorlab.outcome import DIVERGED
 
+RESULT_FILE = "result.json"
+STARTED_FILE = "started.json"  # holds the config until there is a result
 
-def summarize(
-    training: Training, prune_percents: Sequence[float], between: Callable[[], None] = lambda: None
-) -> Record:
-    """Accuracies are in per cent. A diverged run has none. `between` is called before each slow part."""
-    progress, images = training.progress, training.images
-    network = training.model.network
-    metrics = {
-        "epochs": progress.steps / len(training.batches),
-        "steps": progress.steps,
-        "seconds": progress.seconds,
-        "compile_seconds": progress.compile_seconds,
-    }
-    result: Record = {
-        "seed": training.seed,
-        "status": progress.status,
-        "reason": progress.reason,
-        "data": images.name,
-        "data_hash": images.digest,
-        "classes": list(images.classes),
-        "held_out": images.held_out,
-        "held_out_size": len(images.held_labels),
-        "parameters": sum(p.numel() for p in network.parameters()),
-        "device": training.hardware.name,
-        "precision": training.hardware.precision,
-        "metrics": metrics,
-        "curve": progress.curve,
-    }
-    if progress.status == DIVERGED:
-        return result
+# A number that a run may lack. The file then has no key for it.
+Measured = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
 
-    last, held = progress.curve[-1], f"{images.held_out}_accuracy"
-    metrics.update(
-        final_loss=last["loss"],
-        running_train_accuracy=last["running_accuracy"],
-        clean_train_accuracy=last["clean_accuracy"],
-        **{held: last[held]},
-    )
-    start = training.blueprint.build(training.seed)
-    result["histograms"] = {"start": histograms(start), "final": histograms(network)}
-    with training.hardware.tuned():
-        pruned = pruned_accuracies(training.model, *training.held_set, prune_percents, between)
-    result["pruning"] = [{"percent": 0, "accuracy": last[held]}, *pruned]
-    return result
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class _Scored(_Part):
+    """Accuracies are in per cent. A run is scored on test images or on validation images, never on both."""
+
+    test_accuracy: Measured = None
+    validation_accuracy: Measured = None
+
+    @property
+    def held_out_accuracy(self) -> float | None:
+        return self.validation_accuracy if self.test_accuracy is None else self.test_accuracy
+
+
+class Epoch(_Scored):
+    """One row of the learning curve."""
+
+    epoch: int
+    loss: float
+    running_accuracy: float  # during the epoch, on the augmented batches
+    clean_accuracy: Measured = None  # after it, on the plain training images
+
+
+class Metrics(_Scored):
+    """A run that diverged has no loss and no accuracies."""
+
+    epochs: float
+    steps: int
+    seconds: float  # without compile_seconds
+    compile_seconds: float
+    final_loss: Measured = None
+    running_train_accuracy: Measured = None
+    clean_train_accuracy: Measured = None
+
+
+class Histogram(_Part):
+    """Counts of |w| in equal bins of log10 |w|. The outermost two also hold everything beyond them, zeros included."""
+
+    log10_range: tuple[int, int]
+    counts: list[int]
+
+
+class Histograms(_Part):
+    """By kind of layer: "convolution", "batchnorm" and "linear"."""
+
+    start: dict[str, Histogram]
+    final: dict[str, Histogram]
+
+
+class Pruned(_Part):
+    """The held-out accuracy once the smallest `percent` of the convolution weights are set to zero."""
+
+    percent: float
+    accuracy: float
+
+
+class Zeros(_Part):
+    """The share of exact zeros, from 0 to 1, in the weight matrices: all parameters of two or more dimensions."""
+
+    share: float
+    by_layer: dict[str, float]  # under the parameter's name
+
+
+class Result(_Part):
+    """A run that diverged has no histograms, pruning or zeros. Results from before 0.3.0 have no zeros."""
+
+    config: Annotated[RunConfig, BeforeValidator(migrations.run_config)]
+    code_version: str
+    together: int = 1  # how many runs shared the device
+    seed: int
+    status: str  # one of `mirrorlab.outcome`
+    reason: str
+    data: str  # the image set's name
+    data_hash: str
+    classes: list[str] = []
+    held_out: str  # "test" or "validation"
+    held_out_size: PositiveInt
+    parameters: int
+    device: str  # as its maker names it
+    precision: str
+    metrics: Metrics
+    curve: list[Epoch]
+    histograms: Histograms | None = Field(default=None, exclude_if=lambda value: value is None)
+    pruning: list[Pruned] = Field(default=[], exclude_if=lambda value: not value)
+    zeros: Zeros | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @model_validator(mode="after")
+    def _has_its_scores(self) -> Self:
+        metrics = self.metrics
+        scores = metrics.final_loss, metrics.running_train_accuracy, metrics.clean_train_accuracy
+        if self.status != DIVERGED and None in (*scores, metrics.held_out_accuracy):
+            raise ValueError("a run that did not diverge has a final loss and accuracies")
+        return self
+
+    @property
+    def accuracy(self) -> float:
+        """On the held-out images, in per cent. Ask only a run that did not diverge."""
+        assert self.metrics.held_out_accuracy is not None
+        return self.metrics.held_out_accuracy
+
+    def numbers(self) -> dict[str, float]:
+        """The final metrics and the shares of zeros, under the names that MLflow shows."""
+        numbers = self.metrics.model_dump()
+        if self.zeros:
+            numbers["zeros"] = self.zeros.share
+            numbers |= {f"zeros_by_layer/{name}": share for name, share in self.zeros.by_layer.items()}
+        return numbers
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """The result.json of this release or of any earlier one."""
+        try:
+            return cls.model_validate(read_json(file))
+        except ValidationError as error:
+            first = error.errors()[0]
+            detail = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+            raise InputError(f"{file} is not the whole result of a training run ({detail})") from error
+
+    def write(self, file: Path) -> None:
+        write_json(file, self.model_dump(mode="json"), indent=None)

@@ -84,7 +84,8 @@ class Training:
         with self._own_stream():
             if position == 0 or not self._epoch:
                 self._epoch = []  # free the last epoch before the next is made
-                self._rates = self.recipe.rates(number, len(self.batches)).to(self.step.rate.device).unbind()
+                rates = self.recipe.rates(number, len(self.batches))
+                self._rates = torch.tensor(rates, device=self.step.rate.device).unbind()
                 self._epoch = self.batches.epoch(number)
             self.step(*self._epoch[position], self._rates[position])
         self.progress.steps += 1

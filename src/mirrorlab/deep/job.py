@@ -1,0 +1,82 @@
+"""What to train, as the commands and stages hand it to the runner. None of this needs torch."""
+
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from mirrorlab.deep.datasets import DataSettings
+from mirrorlab.deep.recipe import Recipe
+
+DEFAULT_MODEL = "resnet18"
+
+
+class PotentialConfig(BaseModel):
+    """A potential's name, with the keys of its file that build it: `_target_` and the class's arguments."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    name: str
+    # Of a user's own class: see `own_code.code_digest`.
+    source_hash: str = Field(default="", exclude_if=lambda digest: not digest)
+
+    @property
+    def target(self) -> str:
+        return str((self.model_extra or {}).get("_target_", "mirrorlab.PNorm"))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {key: value for key, value in (self.model_extra or {}).items() if key != "_target_"}
+
+
+class NetworkSettings(BaseModel):
+    """The settings that a job shares with each of its runs."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, allow_inf_nan=False)
+
+    study: str
+    # Where the settings differ from the study's own file, each as "key=value".
+    changes: list[str] = Field(
+        default=[], validation_alias=AliasChoices("changes", "departures"), serialization_alias="departures"
+    )
+    images: str  # the image set's title
+    data: DataSettings = Field(default_factory=DataSettings)
+    model: str = DEFAULT_MODEL
+    model_digest: str = ""  # of a user's own class: see `own_code.code_digest`
+    optimizer: str = "smd"
+    potential: PotentialConfig
+    train: Recipe
+    prune_percents: list[float] = []
+
+    @property
+    def method(self) -> str:
+        """The potential's name, or that of an optimizer which has no use for a potential."""
+        return self.potential.name if self.optimizer == "smd" else self.optimizer
+
+
+class NetworkJob(NetworkSettings):
+    """One network for each seed. The hardware is as the user asked for it, so it may still be "auto"."""
+
+    seeds: list[int]
+    device: str = "auto"
+    precision: str = "auto"
+    compile: bool | None = None
+
+
+class RunConfig(NetworkSettings):
+    """One seed of a job, with the hardware that it got. Results and weights store this."""
+
+    seed: int
+    device: str = "cpu"
+    precision: str = "float32"
+    compile: bool = False
+    capture: bool = False  # whether the step was replayed as a CUDA graph
+    processes: int = 1
+
+
+class Pacing(BaseModel):
+    """How a job is carried out. It changes no result."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    together: int = 1  # how many seeds share the device at once
+    checkpoint_seconds: float = 30

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import http.server
 import pickle
+import socket
 import struct
 import sys
 import tarfile
@@ -16,7 +17,7 @@ import yaml
 from conftest import ROOT, shell
 from torchvision.datasets import CIFAR100, MNIST, FashionMNIST
 
-from mirrorlab.deep.datasets import TITLES, DataSettings, load_images, mnist
+from mirrorlab.deep.datasets import TITLES, DataSettings, downloads, load_images, mnist
 from mirrorlab.errors import InputError
 
 RELEASES = {"cifar100": CIFAR100, "mnist": MNIST, "fashion_mnist": FashionMNIST}
@@ -34,7 +35,7 @@ def load(name, root=None, **settings):
 def served(tmp_path, monkeypatch):
     """Every address that a loader knows is this server's."""
     handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "packed")
-    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -100,6 +101,16 @@ def test_downloads_are_kept_apart_and_a_bad_one_is_not_kept(tmp_path):
     assert not list(tmp_path.glob(".cache/mirrorlab/FashionMNIST/raw/*"))
 
 
+def test_a_stalled_download_gives_up_and_frees_its_lock(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
+        patch.setattr(downloads, "STALLED_SECONDS", 0.05)
+        patch.setattr(CIFAR100, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/file")
+        with pytest.raises(InputError, match=r"can't download.*timed out"):
+            load("cifar100")
+    assert socket.getdefaulttimeout() is None
+    assert len(load("cifar100").classes) == 100
+
+
 def test_other_files_are_refused(tmp_path):
     with pytest.raises(InputError, match="not that of the official Fashion-MNIST"):
         load("fashion_mnist", tmp_path / "plain/MNIST")
@@ -117,6 +128,10 @@ def test_a_published_set_can_be_resized(tmp_path, name, channels):
     small, large = (load(name, tmp_path / "plain", size=size) for size in (None, 64))
     assert large.held_images.shape == (5, 64, 64, channels)
     assert large.train_images.mean(axis=(1, 2)) == pytest.approx(small.train_images.mean(axis=(1, 2)), abs=1)
+
+
+def test_only_sets_of_known_content_may_be_flipped():
+    assert {name for name in TITLES if DataSettings(name, "x").flippable} == {"cifar10", "cifar100", "fashion_mnist"}
 
 
 def test_every_set_has_its_config_file():

@@ -1,6 +1,8 @@
 import os
 import shutil
+import zlib
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
-from mirrorlab.deep.datasets import DataSettings, folder, load_images, memory
+from mirrorlab.deep.datasets import DataSettings, load_images, memory
+from mirrorlab.deep.datasets.folder import reading
 from mirrorlab.deep.datasets.images import ImageSet, channel_statistics
 from mirrorlab.deep.datasets.pictures import decode
 from mirrorlab.errors import InputError
@@ -23,11 +26,11 @@ def save(path, picture=None, **options):
     return str(path)
 
 
-def fill(root, **counts):
+def fill(root, side=8, **counts):
     """Grey pictures, each of one level: 100 times its class's place, plus its own number."""
     for place, (name, count) in enumerate(counts.items()):
         for number in range(count):
-            save(root / name / f"{number}.png", Image.new("L", (8, 8), 100 * place + number))
+            save(root / name / f"{number}.png", Image.new("L", (side, side), 100 * place + number))
     return root
 
 
@@ -92,10 +95,106 @@ def test_the_whole_picture_is_kept_unless_it_is_cropped(tmp_path):
 @pytest.mark.parametrize(("top", "kind"), [(65535, "u2"), (65535, ">u2"), (4095, "u2"), (255, "i4"), (0.5, "f4")])
 def test_deep_pictures_share_one_scale(tmp_path, top, kind):
     ramp = np.linspace(0, 1, 64).reshape(8, 8)
-    for name, share in (("a/1", 1), ("a/2", 1), ("b/1", 0.2), ("b/2", 0.2)):
-        save(tmp_path / f"{name}.tif", Image.fromarray((ramp * share * top).astype(kind)))
+    for name, share in (("train/a", 1), ("train/b", 0.2), ("test/a", 0.5), ("test/b", 0.1)):
+        save(tmp_path / name / "1.tif", Image.fromarray((ramp * share * top).astype(kind)))
     images = load(tmp_path)
     assert np.abs(images.train_images[..., 0] - 255 * np.stack([ramp, 0.2 * ramp])).max() <= 1.5
+
+
+def noise(root, low=0, high=1000, kind="u2", side=16):
+    random = np.random.default_rng(0)
+    for path in (root / split / name / f"{n}.tif" for split in ("train", "test") for name in "ab" for n in range(5)):
+        save(path, Image.fromarray(random.uniform(low, high, (side, side)).astype(kind)))
+    return root
+
+
+def overwrite(path, where, value):
+    with Image.open(path) as picture:
+        pixels = np.array(picture)
+    pixels[where] = value
+    save(path, Image.fromarray(pixels))
+
+
+@pytest.mark.parametrize("where", [np.s_[0, 0], np.s_[:8]])
+def test_a_held_out_picture_has_no_say_in_the_scale(tmp_path, where):
+    before = load(noise(tmp_path))
+    overwrite(tmp_path / "test/a/0.tif", where, 65535)
+    after = load(tmp_path)
+    assert np.array_equal(after.train_images, before.train_images)
+    assert (after.held_images[0][where] == 255).all()
+
+
+@pytest.mark.parametrize(("kind", "value"), [("u2", 65535), ("f4", 1e9), ("i4", -32768)])
+@pytest.mark.parametrize("files", ["train/a/0.tif", "*/*/*"])
+def test_hot_and_dead_pixels_cost_no_grey_levels(tmp_path, kind, value, files):
+    before = every(load(noise(tmp_path, kind=kind))).astype(int)
+    for file in tmp_path.glob(files):
+        overwrite(file, np.s_[0, 3], value)
+    assert np.abs(every(load(tmp_path)) - before)[:, 1:].max() <= 3
+
+
+def test_a_narrow_band_of_values_gets_all_the_grey_levels(tmp_path):
+    assert len(np.unique(load(noise(tmp_path, 30_000, 30_500)).train_images)) > 200
+
+
+def test_a_scale_that_flattens_most_pictures_is_refused(tmp_path):
+    overwrite(noise(tmp_path) / "train/b/3.tif", np.s_[:4], 65535)
+    with pytest.raises(InputError, match=r"under 8 grey levels.*b.3\.tif"):
+        load(tmp_path)
+
+
+def test_sixteen_bit_colour_that_lies_in_the_low_bits_is_refused(tmp_path):
+    def chunk(body):
+        return (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+
+    def write(factor):  # Pillow can't
+        for level, name in enumerate(("a/1", "a/2", "b/1", "b/2"), 1):
+            line = b"\0" + (factor * level).to_bytes(2) * 3
+            bodies = b"IHDR\0\0\0\1\0\0\0\1\x10\2\0\0\0", b"IDAT" + zlib.compress(line), b"IEND"
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / f"{name}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, bodies)))
+
+    write(256 * 50)
+    assert levels(every(load(tmp_path))) == [50, 100, 150, 200]
+    write(256)
+    with pytest.raises(InputError, match="top 8 bits"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(("top", "kind"), [(65535, "u2"), (4095, "u2"), (1, "f4")])
+def test_white_is_zero_is_no_negative(tmp_path, top, kind):
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for name, values in (("train/a", ramp), ("train/b", ramp.T), ("test/a", ramp[::-1])):
+        save(tmp_path / name / "1.tif", Image.fromarray((values * top).astype(kind)), tiffinfo={262: 0})
+    assert np.abs(load(tmp_path).train_images[0, ..., 0] - 255 * (1 - ramp)).max() <= 1.5
+
+
+def test_copies_stay_on_one_side_of_the_split(tmp_path):
+    for file in list(fill(tmp_path, a=20, b=20).glob("*/*")):
+        with Image.open(file) as picture:
+            picture.convert("RGB").save(file.with_name(f"{file.stem} - Copy.bmp"))
+    images = load(tmp_path)
+    assert (len(images.train_labels), np.bincount(images.held_labels).tolist()) == (64, [8, 8])
+    assert np.array_equal(every(images)[:, 0, 0, 0] // 100, np.concatenate([images.train_labels, images.held_labels]))
+    for part in (images, images.with_validation(5)):
+        assert not set(levels(part.train_images)) & set(levels(part.held_images))
+
+
+def test_a_copy_of_a_test_picture_is_not_trained_on(tmp_path, caplog):
+    fill(tmp_path / "train", a=3, b=3)
+    save(tmp_path / "test/a/other name.png", Image.new("L", (8, 8), 101))
+    images = load(tmp_path)
+    assert (levels(images.train_images), levels(images.held_images)) == ([0, 1, 2, 100, 102], [101])
+    assert f"copies of held-out pictures: {tmp_path / 'train/b/1.png'}" in caplog.text
+    assert "2 classes (training + test): a 3 + 1, b 2 + 0" in caplog.text
+
+
+def test_classes_may_have_subfolders(tmp_path):
+    for side, name in enumerate(("a/images", "b/images", "trains/steam", "trains/diesel"), 8):
+        fill(tmp_path / name, side, **{".": 2})
+    assert load(tmp_path).classes == ("a", "b", "trains")
+    fill(tmp_path / "b", 20, steam=2)
+    assert load(tmp_path, held_out="share").classes == ("a", "b", "trains")
 
 
 def test_a_set_is_grey_until_one_picture_has_colour(tmp_path):
@@ -125,12 +224,15 @@ def test_the_split_is_stratified_and_survives_a_move(tmp_path):
         ("Train", "VAL", "validation"),
         ("TRAINING", "valid", "validation"),
         ("unpacked/train", "unpacked/Validation", "validation"),
+        ("trainset", "testset", "test"),
+        ("TrainImages", "TestImages", "test"),
+        ("trainingdata", "valdata", "validation"),
         ("seg_train/seg_train", "seg_test/seg_test", "test"),
     ],
 )
 def test_split_folders_are_followed(tmp_path, train, held, held_out):
     fill(tmp_path / train, a=3, b=3, c=2)
-    fill(tmp_path / held, a=0, b=2)
+    fill(tmp_path / held, 9, a=0, b=2)
     images = load(tmp_path)
     assert (images.classes, images.held_out, len(images.train_labels)) == (("a", "b", "c"), held_out, 8)
     assert images.held_labels.tolist() == [1, 1]
@@ -138,7 +240,7 @@ def test_split_folders_are_followed(tmp_path, train, held, held_out):
 
 def test_test_is_held_out_before_validation_if_it_has_labels(tmp_path, caplog):
     for name, count in (("train", 5), ("val", 2), ("test", 3)):
-        fill(tmp_path / name, a=count, b=count)
+        fill(tmp_path / name, 8 + count, a=count, b=count)
     assert len(load(tmp_path).held_labels) == 6
     assert f"not using {tmp_path / 'val'}" in caplog.text
     assert len(load(tmp_path, held_out="validation").held_labels) == 4
@@ -209,12 +311,17 @@ def test_every_unreadable_picture_is_named(tmp_path, caplog):
         (["train/a/1.png", "train/b/1.png", "test/a/1.png", "test/z/1.png"], "no training pictures: z"),
         (["train/a/1.png", "train/b/1.png", "val/a/1.png", "valid/a/1.png"], "more than one validation"),
         (["train/a/1.png", "train/b/1.png", "extra/1.png"], "can't tell whether"),
+        (["trainset/1.png", "trainset/2.png", "testset/1.png"], "no train/ with class folders"),
+        (["lernen/a/1.png", "lernen/b/1.png", "prüfen/A/1.png", "prüfen/B/1.png"], "same subfolders: a, b"),
+        (["trainset/a/1.png", "trainset/b/1.png", "holdout/b/1.png"], "same subfolders: b"),
+        (["1/images/a/1.png", "1/images/b/1.png", "2/a/1.png", "2/b/1.png", "2/cover.png"], "same subfolders"),
+        (["a/train/1.png", "a/test/1.png", "b/train/1.png", "b/test/1.png"], "same subfolders"),
         (["train/day/1.png", "train/night/1.png", "test_tube/1.png", "bus/1.png"], "can't tell whether"),
     ],
 )
 def test_a_layout_that_makes_no_sense_is_refused(tmp_path, files, message):
-    for name in files:
-        save(tmp_path / name)
+    for level, name in enumerate(files):
+        save(tmp_path / name, Image.new("L", (8, 8), level))
     with pytest.raises(InputError, match=message):
         load(tmp_path)
 
@@ -223,7 +330,7 @@ def test_a_set_too_large_for_memory_is_refused_before_decoding(tmp_path, monkeyp
     fill(tmp_path, a=5, b=5)
     monkeypatch.setattr(memory, "available_bytes", lambda: 10_000)
     assert load(tmp_path, size=28).side == 28
-    monkeypatch.delattr(folder, "_decoded")
+    monkeypatch.delattr(reading, "_decoded")
     with pytest.raises(InputError, match=r"10 images of 29×29 pixels need .* data.size=28"):
         load(tmp_path, size=29)
     with pytest.raises(InputError, match="1,797 images"):
@@ -271,7 +378,7 @@ def test_bad_settings_are_refused(settings):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")  # on a machine with one core
 def test_worker_processes_give_the_same_set_and_the_same_errors(tmp_path, monkeypatch):
     alone, state = load(fill(tmp_path, a=30, b=30), size=12), torch.get_rng_state()
-    monkeypatch.setattr(folder, "_PIXELS_PER_WORKER", 50_000)
+    monkeypatch.setattr(reading, "_PIXELS_PER_WORKER", 50_000)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert load(tmp_path, size=12).digest == alone.digest
     assert torch.equal(state, torch.get_rng_state())
@@ -279,6 +386,19 @@ def test_worker_processes_give_the_same_set_and_the_same_errors(tmp_path, monkey
         (tmp_path / f"a/{number}.png").write_bytes(b"")
     with pytest.raises(InputError, match="and perhaps more"):
         load(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_folder_is_decoded_inside_a_joblib_worker(tmp_path):
+    def digest(root):
+        from mirrorlab.deep.datasets.folder import reading
+
+        torch.set_num_threads(2)
+        reading._PIXELS_PER_WORKER = 50_000
+        return load_images(DataSettings("folder", root)).digest
+
+    alone = load(fill(tmp_path, a=30, b=30))
+    assert joblib.Parallel(2)([joblib.delayed(digest)(str(tmp_path))]) == [alone.digest]
 
 
 @pytest.mark.parametrize("size", [(640, 427), (100, 333), (20, 30)])

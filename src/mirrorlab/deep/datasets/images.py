@@ -1,6 +1,7 @@
 """Labelled image sets, held in memory as bytes."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from mirrorlab.errors import InputError, require
 from mirrorlab.files import digest, read_arrays, write_arrays
 
 _ARRAYS = ("train_images", "train_labels", "held_images", "held_labels", "mean", "deviation")
-_DIGITS_TEST_SIZE = 360
 _PIXELS_AT_ONCE = 1 << 20
 DIGITS = tuple("0123456789")
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -49,27 +49,28 @@ class ImageSet:
     def channels(self) -> int:
         return self.train_images.shape[-1]
 
-    @property
-    def flippable(self) -> bool:
-        return self.name not in ("digits", "MNIST")
-
     @cached_property
     def digest(self) -> str:
         return digest(*(getattr(self, name) for name in _ARRAYS))
 
     def with_validation(self, count: int) -> "ImageSet":
-        """Hold out the last `count` training images and drop the test set, so that tuning can't see it."""
+        """Hold out the last `count` training images and drop the test set, so that tuning can't see it.
+
+        Copies of the held-out images leave the training set too.
+        """
         if count == 0:
             return self
         most = len(self.train_labels) - 2
         require(0 < count <= most, "train.validation", count, f"from 0 to {most} for {self.name}")
-        return replace(
-            self,
-            train_images=self.train_images[:-count],
-            train_labels=self.train_labels[:-count],
-            held_images=self.train_images[-count:],
-            held_labels=self.train_labels[-count:],
-            held_out="validation",
+        images, labels = self.train_images[:-count], self.train_labels[:-count]
+        held_images, held_labels = self.train_images[-count:], self.train_labels[-count:]
+        held_out = {hashlib.sha256(image.tobytes()).digest() for image in held_images}
+        fresh = np.array([hashlib.sha256(image.tobytes()).digest() not in held_out for image in images])
+        require(fresh.sum() >= 2, "train.validation", count, "small enough to leave two images that are not its copies")
+        if not fresh.all():
+            images, labels = images[fresh], labels[fresh]
+        return ImageSet(
+            self.name, images, labels, held_images, held_labels, self.mean, self.deviation, "validation", self.classes
         )
 
     def save(self, path: Path) -> None:
@@ -103,13 +104,6 @@ def channel_statistics(images: Images) -> tuple[NDArray[np.float64], NDArray[np.
 
 
 def load_digits() -> ImageSet:
-    """scikit-learn's 1,797 digits of 8×8 pixels (Alpaydin and Kaynak), in one fixed split of 1,437 and 360."""
-    from sklearn import datasets
+    from mirrorlab.deep.datasets import digits
 
-    digits = datasets.load_digits()
-    # The legacy generator's stream is frozen, so the split is the same under every NumPy.
-    order = np.random.RandomState(0).permutation(len(digits.target))
-    images, labels = digits.images[order, ..., None].astype(np.uint8), digits.target[order].astype(np.int64)
-    train, test = slice(_DIGITS_TEST_SIZE, None), slice(_DIGITS_TEST_SIZE)
-    mean, deviation = images[train].mean(axis=(0, 1, 2)), images[train].std(axis=(0, 1, 2))
-    return ImageSet("digits", images[train], labels[train], images[test], labels[test], mean, deviation, "test", DIGITS)
+    return digits.load_digits()

@@ -1,15 +1,17 @@
 """One picture file, of any size, mode and orientation, as a small square of bytes."""
 
+import hashlib
 import os
-import struct
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch.nn.functional import interpolate
 
 from mirrorlab.deep.datasets.images import Images, ImageSet
@@ -25,25 +27,29 @@ _TEXT = {"csv", "html", "json", "md", "txt", "xml", "yaml"}
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 # Both black and white strokes on a transparent ground stay visible on grey.
 _BACKGROUND = (128, 128, 128, 255)
-_TURN = Image.Transpose
-_UPRIGHT = {
-    2: _TURN.FLIP_LEFT_RIGHT,
-    3: _TURN.ROTATE_180,
-    4: _TURN.FLIP_TOP_BOTTOM,
-    5: _TURN.TRANSPOSE,
-    6: _TURN.ROTATE_270,
-    7: _TURN.TRANSVERSE,
-    8: _TURN.ROTATE_90,
-}
+_WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
+_HOT_PIXEL_MARGIN = 3  # how far outside the range of the picture's patches, in multiples of that range
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Span:
-    """The values that 0 and 255 stand for in a picture of more than 8 bits."""
+    """The values of a grey picture of more than 8 bits."""
 
-    low: float
+    low: float  # what 0 and 255 stand for in its decoded bytes
     high: float
+    usual_low: float  # the same without hot and dead pixels
+    usual_high: float
     integers: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """What is known of a decoded picture beside its bytes."""
+
+    path: str
+    fingerprint: bytes  # the same for its copies, in any lossless format
+    span: Span | None = None
+    top_bits_only: bool = False  # Pillow reads only the top 8 bits of 16-bit colour
 
 
 def is_picture(path: str) -> bool:
@@ -63,22 +69,27 @@ def header(path: str) -> tuple[int, int] | None:
         return None
 
 
-def decode(path: str, side: int, crop: bool) -> tuple[Images, Span | None]:
+def decode(path: str, side: int, crop: bool) -> tuple[Images, Picture]:
     """The picture, upright, as (side, side, 1 or 3). `crop` takes its central square, where the default stretches."""
     with _open(path) as file:
+        full_size, sixteen_bits = sorted(file.size), bool(re.search(";16[BLN]", str(file.tile)))
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         file.draft(None, (side, side))
         file.load()  # before the orientation is read, because a TIFF turns itself as it loads
-        picture = _reduced(_plain(file), side, crop)
-        with suppress(KeyError, SyntaxError, struct.error):  # it is upright, or its EXIF is not to be read
-            picture = picture.transpose(_UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
+        deep = file.mode.startswith(("I", "F"))
+        picture, usual = _without_hot_pixels(_grey_values(file)) if deep else (_eight_bits(file), None)
+        picture = _reduced(picture, side, crop)
+        picture.info = file.info
+        with suppress(Exception):  # damaged EXIF can raise anything, and is no reason to lose the picture
+            ImageOps.exif_transpose(picture, in_place=True)
         [pixels] = _square(np.array(picture).reshape(1, picture.height, picture.width, -1), side)
-    if picture.mode != "F":
-        return pixels, None
-    if not np.isfinite(pixels).all():
-        raise ValueError("it has pixels that are NaN or infinite")
+    as_colour = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else pixels
+    fingerprint = hashlib.sha256(f"{full_size}".encode() + as_colour.tobytes()).digest()
+    if usual is None:
+        return pixels, Picture(path, fingerprint, top_bits_only=sixteen_bits)
     low, high = float(pixels.min()), float(pixels.max())
-    return np.rint((pixels - low) * (255 / (high - low or 1))).astype(np.uint8), Span(low, high, file.mode != "F")
+    span = Span(low, high, max(low, usual[0]), min(high, usual[1]), integers=file.mode != "F")
+    return np.rint((pixels - low) * (255 / (high - low or 1))).astype(np.uint8), Picture(path, fingerprint, span)
 
 
 def resized(images: ImageSet, side: int) -> ImageSet:
@@ -103,10 +114,33 @@ def _open(path: str) -> Image.Image:
         raise ValueError("it is damaged, or in a format that must be converted to JPEG or PNG") from None
 
 
-def _plain(picture: Image.Image) -> Image.Image:
-    """As 8-bit grey, 8-bit colour or floating-point grey."""
-    if picture.mode.startswith(("I", "F")):
-        return Image.fromarray(np.asarray(picture, np.float32))
+def _grey_values(file: Image.Image) -> NDArray[np.float32]:
+    """The values of a picture of more than 8 bits, with white as the highest."""
+    values = np.asarray(file, np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("it has pixels that are NaN or infinite")
+    # Pillow inverts such a TIFF only up to 8 bits.
+    if file.format == "TIFF" and file.getexif().get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        return (1 if file.mode == "F" else 65535) - values
+    return values
+
+
+def _without_hot_pixels(values: NDArray[np.float32]) -> tuple[Image.Image, tuple[float, float]]:
+    """The picture with its hot and dead pixels clipped, and the range of its other pixels.
+
+    Such a pixel lies far outside the range that patches of 2×2 pixels reach.
+    """
+    corners = values[:-1, :-1], values[:-1, 1:], values[1:, :-1], values[1:, 1:]
+    low, high = reduce(np.maximum, corners).min(initial=np.inf), reduce(np.minimum, corners).max(initial=-np.inf)
+    if low >= high:  # nothing but single dots, which are then what the picture shows
+        return Image.fromarray(values), (-np.inf, np.inf)
+    clipped = values.clip(low - _HOT_PIXEL_MARGIN * (high - low), high + _HOT_PIXEL_MARGIN * (high - low))
+    usual = values[clipped == values]
+    return Image.fromarray(clipped), (float(usual.min()), float(usual.max()))
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    """As 8-bit grey or colour."""
     mode = "L" if picture.mode in _GREY_MODES else "RGB"
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, _BACKGROUND), picture.convert("RGBA"))

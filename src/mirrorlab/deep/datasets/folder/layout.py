@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ _SPLITS = {
     "test": {"test", "testing"},
 }
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "icon\r", "mlruns"}
+_IF_CLASSES = "If they are the classes, set data.held_out=share"
 
 Classes = dict[str, list[str]]  # the paths of each class's pictures
 log = logging.getLogger(__name__)
@@ -30,18 +32,22 @@ class Listing:
 
 
 def list_pictures(root: Path, held_out: str) -> Listing:
-    """`held_out` is "test", "validation", or "auto" for the first of these that has labels."""
+    """`held_out` is "test", "validation", "auto" for the first of these that has labels, or "share" for no splits."""
     folders = _subfolders(root)
     if len(folders) == 1 and _subfolders(folders[0]):  # as an archive unpacks, or a lone train/
         _report_loose(root)
         return list_pictures(folders[0], held_out)
-    splits = _splits(root, folders)
+    splits = {} if held_out == "share" else _splits(root, folders)
     train = _classes(splits.get("train", root))
     if len(train) < 2:
         raise InputError(
             f"{splits.get('train', root)} needs a folder of pictures for each of two or more classes, "
             f"and has {some(list(train)) or 'none'}"
         )
+    if held_out == "share":
+        return Listing(train, {}, "test")
+    if not splits:
+        _refuse_unnamed_splits(root, train)
     for name in ("test", "validation") if held_out == "auto" else (held_out,):
         if name in splits and (held := _held_classes(splits[name], train)):
             if unused := [str(path) for path in folders if path not in (splits["train"], splits[name])]:
@@ -52,8 +58,8 @@ def list_pictures(root: Path, held_out: str) -> Listing:
     rest = [folder for folder in folders if splits and folder not in splits.values()]
     if others := [folder.name for folder in rest if any(_pictures(folder, []))]:
         raise InputError(
-            f"can't tell whether {splits['train']} is a class beside {some(others)} or holds the classes. "
-            "Rename it if it is a class, and otherwise make it data.root"
+            f"can't tell whether {splits['train'].name}, {some(others)} in {root} are splits or classes. "
+            f"If they are splits, name the one to hold out test. {_IF_CLASSES}"
         )
     return Listing(train, {}, "test")
 
@@ -62,16 +68,43 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
-    """Empty unless the folders are splits. A class may be called train too, but then it holds no classes."""
-    named = {
-        split: [folder for folder in folders if words & set(re.findall("[a-z]+", folder.name.lower()))]
+def _refuse_unnamed_splits(root: Path, classes: Classes) -> None:
+    """Folders that hold subfolders of the same names may be splits, whatever they are called."""
+    inner: Counter[str] = Counter()  # how many of the folders have a subfolder of each name, at any depth
+    branches: set[str] = set()  # the names by which a folder's pictures are divided
+    for paths in classes.values():
+        folders = {Path(folder).relative_to(root) for folder in {path.rpartition(os.sep)[0] for path in paths}}
+        inner.update({name.casefold() for folder in folders for name in folder.parts[1:]})
+        depth = len(Path(os.path.commonpath(folders)).parts)
+        if len(names := {folder.parts[depth].casefold() for folder in folders if len(folder.parts) > depth}) > 1:
+            branches |= names
+    if shared := sorted(name for name in branches if inner[name] > 1):
+        raise InputError(
+            f"can't tell whether {some(list(classes))} in {root} are splits or classes, as they have the same "
+            f"subfolders: {some(shared)}. If they are splits, name them train and test. {_IF_CLASSES}"
+        )
+
+
+def _named_as_splits(folders: list[Path], ending: str) -> dict[str, list[Path]]:
+    """The folders with one of each split's words in their name, followed by the pattern `ending`."""
+    return {
+        split: [
+            folder for folder in folders if re.search(f"(?<![a-z])({'|'.join(words)}){ending}", folder.name.lower())
+        ]
         for split, words in _SPLITS.items()
     }
+
+
+def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
+    """Empty unless the folders are named as splits. A class may be called train too, but then it holds no classes."""
+    named = _named_as_splits(folders, "")
+    if sum(map(bool, named.values())) < 2:  # trainset beside testset is a split, but trains beside cars is not
+        named = _named_as_splits(folders, "(?![a-z])")
     if not any(_subfolders(folder) for folder in named["train"]):
         only_splits = set(folders) <= {folder for found in named.values() for folder in found}
         if only_splits and sum(map(bool, named.values())) > 1:  # not test_passed/ and test_failed/
-            raise InputError(f"{root} holds {some([f.name for f in folders])}, but no train/ with class folders in it")
+            names = some([folder.name for folder in folders])
+            raise InputError(f"{root} holds {names}, but no train/ with class folders in it. {_IF_CLASSES}")
         return {}
     splits = {}
     for split, found in named.items():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -14,13 +15,17 @@ from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold
 
 from mirrorlab import PNorm
-from mirrorlab.app.commands.fit import OUTPUTS, fit, predict
-from mirrorlab.app.exits import RunFailed
+from mirrorlab.app.commands.fit import fit, predict
 from mirrorlab.errors import InputError
 from mirrorlab.linear import MirrorClassifier, MirrorRegressor
 from mirrorlab.tabular import baselines
-from mirrorlab.tabular.comparison import Comparison
+from mirrorlab.tabular.comparison import Comparison, Score
+from mirrorlab.tabular.folds import find_groups, split
+from mirrorlab.tabular.model import Model
+from mirrorlab.tabular.page import feature_axis, verdict
+from mirrorlab.tabular.reading.numerals import Notation
 from mirrorlab.tabular.samples import Samples
+from mirrorlab.tabular.settings import OUTPUTS, FitSettings
 
 FIT = ["table=train.csv", "target=octane"]
 
@@ -116,7 +121,7 @@ def test_odd_paths_and_names_work_and_stay_text(spectra):
         ([*FIT, "fold=3"], "did you mean folds"),
         ([*FIT, "two", "words"], "Put quotes"),
         ([*FIT, "folds=1"], "folds must be"),
-        ([*FIT, "scale=maybe"], "true or false"),
+        ([*FIT, "scale=maybe"], "scale must be a valid boolean"),
         ([*FIT, "out=a", "out=b"], "given twice"),
         ([*FIT, "out=new.csv"], "is a file"),
         ([*FIT, "potential=l7"], "unknown potential"),
@@ -127,7 +132,7 @@ def test_odd_paths_and_names_work_and_stay_text(spectra):
 )
 def test_a_failure_names_its_cause_and_writes_nothing(words, message):
     before = stored()
-    with pytest.raises((InputError, RunFailed), match=message):
+    with pytest.raises(InputError, match=message):
         fit(words)
     assert stored() == before
 
@@ -190,9 +195,12 @@ def test_tiny_and_degenerate_tables_are_fitted(content, early):
 @pytest.mark.parametrize("scale", [False, True])
 def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, scale):
     X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
+    settings, groups = FitSettings(table="", target="y", scale=scale), np.arange(30)
+    samples = [
+        Samples("y", list(spectra)[1:], X, each, None, Notation(","), []) for each in (y, np.append(y[:-1], 500))
+    ]
     runs = [
-        Comparison(Samples("y", list(spectra)[1:], X, targets, []), PNorm(2), scale, False, 0).cross_validate("l2", 5)
-        for targets in (y, np.append(y[:-1], 500.0))
+        Comparison(each, groups, PNorm(2), settings).cross_validate("l2", split(y, groups, 5, 0)) for each in samples
     ]
     for plain, spoiled in zip(*runs, strict=True):
         assert plain.predicted[-1] == spoiled.predicted[-1]
@@ -202,9 +210,167 @@ def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, scale):
 def test_the_lasso_is_scikit_learns_and_no_baseline_depends_on_units(spectra):
     X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
     reference = LassoCV(alphas=40, eps=1e-4, cv=KFold(5, shuffle=True, random_state=0), max_iter=10**5).fit(X, y)
-    np.testing.assert_allclose(baselines.lasso(X, y).w, reference.coef_, atol=2e-3)
+    np.testing.assert_allclose(baselines.lasso(X, y, groups := np.arange(30)).w, reference.coef_, atol=2e-3)
     for method in (baselines.ridge, baselines.lasso):
-        np.testing.assert_allclose(method(1e6 * X, y).w * 1e6, method(X, y).w, atol=1e-5)
+        np.testing.assert_allclose(method(1e6 * X, y, groups).w * 1e6, method(X, y, groups).w, atol=1e-5)
+
+
+def errors():
+    return pd.read_csv("fit/cross_validation.csv", index_col=0)["rmse"]
+
+
+@pytest.mark.parametrize(
+    ("jitter", "column", "words"), [(0, None, []), (0.01, "tree", ["groups=tree"]), (0.01, "id", [])]
+)
+def test_copies_and_replicates_do_not_make_noise_look_predictable(jitter, column, words):
+    random = np.random.default_rng(0)
+    values = np.tile(random.normal(size=(20, 61)), (2, 1))
+    frame = pd.DataFrame(values + jitter * random.normal(size=values.shape)).add_prefix("x")
+    frame.assign(**{column: [*range(20)] * 2} if column else {}).to_csv("twice.csv", index=False)
+    fit(["table=twice.csv", "target=x0", *words])
+    assert errors().min() > 0.8 * errors()["mean"]
+    assert len(pd.read_csv("fit/coefficients.csv")) == 60
+
+
+@pytest.mark.parametrize("y", [np.arange(12.0), np.array(list("aabbaabbaabb"))])
+def test_no_fold_parts_rows_that_a_copy_or_a_name_links(y):
+    X = np.array([0.0, 1, -0.0, 3, 4, 5, 6, 7, 8, 9, 10, 11])[:, None]
+    groups = find_groups(X, ["p", "q", "r", "r", "", "", *"stuvws"])
+    assert groups.tolist() == [0, 1, 0, 0, 2, 3, 4, 5, 6, 7, 8, 4]
+    folds = split(y, groups, 4, seed=1)
+    assert sorted(np.concatenate([held for _, held in folds])) == [*range(12)]
+    assert not any(set(groups[train]) & set(groups[held]) for train, held in folds)
+
+
+def test_the_baselines_keep_copies_together_as_they_tune():
+    random = np.random.default_rng(0)
+    X, y, groups = np.tile(random.normal(size=(30, 80)), (2, 1)), np.tile(random.normal(size=30), 2), np.arange(60) % 30
+    for method in (baselines.ridge, baselines.lasso):
+        line = method(X, y, groups)
+        assert np.std(X @ line.w - y) > 0.3 * y.std()  # a leak would choose the exact fit
+
+
+def test_a_class_that_lies_in_one_group_is_never_predicted_for_it():
+    Path("t.csv").write_text("kind,site,a\nu,p,.1\nu,p,.2\nv,q,.8\nv,q,.9\nv,r,.7\nv,r,.6\n")
+    fit(["table=t.csv", "target=kind", "groups=site"])
+    assert pd.read_csv("fit/cross_validation.csv")["error_rate"].min() >= 2 / 6 - 1e-12
+
+
+def test_the_report_ranks_features_whatever_their_units():
+    X = np.random.default_rng(0).normal(size=(80, 22))
+    frame = pd.DataFrame(X * [1e4, 1e4, *[1e-4] * 20], columns=["mass", "load", *(f"noise{k}" for k in range(20))])
+    frame.assign(y=2 * X[:, 0] + X[:, 1] + 0.1 * np.sin(np.arange(80))).to_csv("units.csv", index=False)
+    fit(["table=units.csv", "target=y", "scale=true", "folds=0"])
+    page = Path("fit/report.html").read_text(encoding="utf-8")
+    assert re.findall(r">(mass|load|noise\d+)<", page)[:2] == ["mass", "load"]
+
+
+@pytest.mark.parametrize(
+    ("names", "places", "label"),
+    [
+        (["NIR.900 nm", "NIR.904 nm"], [900, 904], "NIR (nm)"),
+        (["1650,5 cm-1", "1648 cm-1"], [1650.5, 1648], "Feature (cm-1)"),
+        (["900", "902.5"], [900, 902.5], "Feature"),
+        (["CO2", "NO3"], [1, 2], "Feature, in the table's order"),
+    ],
+)
+def test_features_are_drawn_on_their_own_axis(names, places, label):
+    found, text = feature_axis(names)
+    assert (found.tolist(), text) == (places, label)
+
+
+def test_the_verdict_tells_a_clear_gap_from_noise():
+    def said(*folds, unfinished=0):
+        names = ["l1", "ridge", "lasso", "mean"]
+        return verdict([Score(n, np.mean(each), each, None, unfinished) for n, each in zip(names, folds, strict=True)])
+
+    low, high, noisy = [1, 1.1, 1.2], [2, 2.2, 2.3], [0.2, 4, 1]
+    assert said(low, high, noisy, high) == "l1 beat ridge. It was ahead of lasso, but within the folds' noise."
+    assert said(high, low, noisy, low).startswith("l1 lost to ridge. It did not beat lasso")
+    assert said(high, low, low, low).endswith("no better than predicting the mean.")
+    assert "can't be ranked" in said(low, high, high, high, unfinished=1)
+
+
+def predicted(content, *words):
+    Path("rows.csv").write_text(content)
+    predict(["model=fit", "table=rows.csv", "overwrite=true", *words])
+    return pd.read_csv("predictions.csv", dtype=str).iloc[:, -1]
+
+
+HOUSES = "area;rooms;price\n980;2,5;296,5\n1.250;3;378\n1.400;4,5;424,5\n870;2;263\n2.100;5,5;635,5\n"
+
+
+def test_predict_reads_numbers_as_fit_did_or_asks():
+    Path("houses.csv").write_text(HOUSES)
+    fit(["table=houses.csv", "target=price", "decimal=comma", "folds=0"])
+    assert predicted("area;rooms\n1.250;3\n").astype(float).tolist() == pytest.approx([378])
+    assert predicted("area;rooms\n1.250;3.5\n").astype(float).tolist() == pytest.approx([3.875])
+    with pytest.raises(InputError, match="decimal=comma or decimal=point"):
+        predicted("area,rooms\n1.250,3\n")
+
+
+RELEASED = {
+    "format": 1,
+    "kind": "mirrorlab linear model",
+    "target": "price",
+    "features": ["area", "rooms"],
+    "classes": [],
+    "coefficients": [[0.3, 1.0]],
+    "intercepts": [0.0],
+    "potential": {"name": "PNorm", "q": 2.0},
+}
+
+
+def store(**changes):
+    Path("fit").mkdir(exist_ok=True)
+    Path("fit/model.json").write_text(json.dumps(RELEASED | changes))
+
+
+def test_a_model_of_format_1_predicts_rightly_or_asks():
+    store()
+    assert predicted("area;rooms\n1250;3,5\n").tolist() == ["378.5"]
+    assert predicted("area;rooms\n1.250;3\n", "decimal=comma").tolist() == ["378.0"]
+    for separator in ";,":
+        with pytest.raises(InputError, match="decimal=comma or decimal=point"):
+            predicted("area;rooms\n1.250;3\n".replace(";", separator))
+
+
+def test_a_new_table_is_read_by_name_and_may_lack_targets(capsys):
+    store()
+    assert predicted("ROOMS,note,id,price,area\n1.5,x,p,,10\n3.5,x,q,7,20\n").tolist() == ["4.5", "9.5"]
+    assert list(pd.read_csv("predictions.csv")) == ["file_row", "id", "predicted_price"]
+    assert "The RMSE is 2.5 where the target is given, in 1 of 2 rows" in capsys.readouterr().out
+    with pytest.raises(InputError, match="lacks 1 of the model's 2 features: 'rooms'"):
+        predicted("area,size\n1.5,2\n")
+    with pytest.raises(InputError, match="transpose"):
+        predicted("house,p,q\narea,10,20\nrooms,2,3\n")
+
+
+def test_predict_keeps_the_names_of_classes_and_knows_their_other_spellings(capsys):
+    store(classes=["007", "1"], intercepts=[-5.0])
+    assert predicted("area,rooms,price\n1,1,007\n20,5,1.0\n1,1,8\n20,5,1.0\n").tolist() == ["007", "1"] * 2
+    printed = capsys.readouterr().out
+    assert "no class '8'" in printed
+    assert "error rate is 0.25 " in printed
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 99}, "format 99"),
+        ({"kind": "x"}, "mirrorlab linear model"),
+        ({"features": ["a"]}, "damaged"),
+        ({"intercepts": [float("nan")]}, "finite"),
+        ({"x": 1}, "unknown key"),
+    ],
+)
+def test_a_model_comes_back_exactly_or_is_refused(change, message):
+    store(coefficients=[[0.1, 1 / 3]])
+    Model.load(path := Path("fit/model.json")).save(path)
+    assert Model.load(path).coefficients == [[0.1, 1 / 3]]
+    store(**change)
+    with pytest.raises(InputError, match=message):
+        Model.load(path)
 
 
 @pytest.mark.parametrize("command", [fit, predict])

@@ -1,7 +1,9 @@
 """Tables as people save them give the numbers of a clean one, or a message that names the cause."""
 
 import datetime
-import json
+import io
+import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -12,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mirrorlab.errors import InputError
-from mirrorlab.tabular import sheets
-from mirrorlab.tabular.model import Model
-from mirrorlab.tabular.numerals import to_numbers
-from mirrorlab.tabular.samples import new_samples, training_samples
-from mirrorlab.tabular.table import read_table
+from mirrorlab.tabular.reading import sheets
+from mirrorlab.tabular.reading.files import read_table
+from mirrorlab.tabular.reading.numerals import Notation, find_notation, to_numbers
+from mirrorlab.tabular.samples import read_samples
+from mirrorlab.tabular.settings import FitSettings, TableSettings
 
 HEADER = "y,a,Größe (µm)"
 LINES = ["1.5,0.25,-3.5", "2.5,1234.5,4", "0.5,-0.75,2.125", "4,8,1e-3", "3.25,0.5,7", "9,2.5,-1"]
@@ -38,7 +40,7 @@ def ended_by(name, values):
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, name="table.csv", target="y", task="auto", ignore=(), keep=(), **reading):
+    def load(content, name="table.csv", target="y", **settings):
         path = tmp_path / name
         if isinstance(content, dict):
             book = openpyxl.Workbook(write_only=True)
@@ -49,7 +51,7 @@ def load(tmp_path):
             book.save(path := path.with_suffix(".XLSX"))
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return training_samples(read_table(path, [target], **reading), target, task, ignore, keep)
+        return read_samples(FitSettings(table=path, target=target, **settings))
 
     return load
 
@@ -99,14 +101,10 @@ LABELLED = {
     "pandas": led_by(",", [17, 3, 50, 8, 21, 4]),
     "pandas twice": led_by(",Unnamed: 0,", [f"{row},{3 * row}" for row in range(6)]),
     "names": led_by("Probe,", NAMES),
-    "shuffled count": led_by("X,", [3, 1, 2, 6, 5, 4]),
-    "count from 101": led_by("Probe,", range(101, 107)),
-    "count at the end": ended_by("n", range(6)),
+    "shuffled count": led_by("index,", [3, 1, 2, 6, 5, 4]),
     "id": ended_by("SampleID", [1007, 1003, 1003, 2010, 7, 8]),
     "id with a suffix": ended_by("plot_id", NAMES),
     "number": led_by("No.,", [2, 4, 5, 9, 11, 30]),
-    "index with gaps": led_by("Plot No.,", [2, 4, 5, 9, 11, 30]),
-    "count from 101 at the end": ended_by("X", range(101, 107)),
     "empty": ended_by("remarks", [""] * 6),
 }
 
@@ -136,6 +134,10 @@ def test_a_measurement_that_resembles_an_index_is_a_feature(load, name, values):
     ("name", "values", "place"),
     [
         ("temp", range(20, 32), 0),
+        ("dose", range(1, 13), 0),
+        ("day", range(12), 2),
+        ("Probe", range(101, 113), 1),
+        ("Cycle No.", range(1, 13), 2),
         ("X", [1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 15], 0),
         ("order", [3, 7, 1, 12, 5, 9, 2, 11, 4, 10, 6, 8], 2),
         ("NO", [310, 72, 15, 120, 55, 98, 201, 11, 43, 100, 67, 88], 2),
@@ -150,9 +152,134 @@ def test_a_column_that_may_be_an_index_or_a_feature_is_not_guessed_at(load, name
     assert load(text, ignore=[name]).features == ["a"]
 
 
-def test_wavelengths_below_a_row_of_labels_are_a_header(load):
+def test_wavelengths_are_a_header(load):
     content = "target,A,B,C\ny,904.5,902,900\n" + "\n".join(f"{line},0.5" for line in LINES)
     assert load(content).features == ["904.5", "902", "900"]
+    assert load("y,900,902,904\n1,.5,.1,.2\n2,.4,.7,.1\n3,.9,.3,.3\n").features == ["900", "902", "904"]
+    assert load("71,15,208,y\n.5,.1,.2,u\n.4,.7,.1,v\n.9,.3,.3,u\n.1,.1,.8,v\n").features == ["71", "15", "208"]
+
+
+SAMPLES = "0.3,0.1,0.7,ripe\n0.8,0.4,0.2,green\n0.4,0.6,0.7,ripe\n0.9,0.5,0.3,green\n0.2,0.2,0.1,ripe\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "target"),
+    [(SAMPLES, "ripe"), (SAMPLES, "green"), (SAMPLES, "0.3"), ("\n".join(LINES), "1.5"), ("\n".join(LINES), "y")],
+)
+def test_a_table_with_no_header_is_refused(load, content, target):
+    with pytest.raises(InputError, match=r"has no header: row 1 .* header=1"):
+        load(content, target=target)
+
+
+def test_a_header_can_be_named(load):
+    assert load(SAMPLES, target="ripe", header=1).features == ["0.3", "0.1", "0.7"]
+    with pytest.raises(InputError, match="header=9 must be"):
+        load(CLEAN, header=9)
+
+
+BANDS = "900,1,4,2,3\n902,5,1,3,2\n904,2,2,8,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Sample,s1,s2,s3,s4\ny,7.5,6,8.25,7\n" + BANDS,
+        "Sample,s1,s2,s3,s4\ny,6,7,8,9\n" + BANDS,
+        "Sample,s1,s2,s3,s4\ny,oak,ash,oak,ash\n" + BANDS,
+        ",s1,s2,s3,s4\n" + BANDS + "y,7.5,6,8.25,7\n",
+        "y,oak,ash,oak,ash\n" + BANDS,
+        "y,7.5,6,8.25,7\n" + BANDS,
+        "y,6,7,7.5,9\n" + BANDS,
+        "y,6,7,8,9\n" + BANDS.replace("90", "nm90"),
+    ],
+)
+def test_samples_in_columns_are_refused(load, content):
+    with pytest.raises(InputError, match="one sample to a column: transpose it"):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.json", '[{"y": 1, "a": 2}, {"y": 3, "a": 5}]'),
+        ("t.csv", '{"y":1,"a":2}\n{"y":3,"a":5}\n'),
+        ("t.html", "<table>\n<tr><th>y</th><th>a</th></tr>\n<tr><td>1</td><td>2</td></tr>\n</table>"),
+        ("t.arff", "@relation t\n@attribute y numeric\n@attribute a numeric\n@data\n1,2\n3,5\n"),
+        ("t.md", "| y | a |\n|---|---|\n| 1 | 2 |\n"),
+        ("t.txt", CLEAN.replace(",", "|")),
+        ("t.npy", b"\x93NUMPY\x01\x00"),
+    ],
+)
+def test_another_format_is_named_as_the_cause(load, name, content):
+    with pytest.raises(InputError, match="not in a format that mirrorlab reads"):
+        load(content, name)
+
+
+def test_a_table_may_have_any_suffix(load):
+    assert_clean(load(CLEAN, "run.out"))
+    with pytest.raises(InputError, match="the cell is empty"):
+        load(CLEAN.replace("1234.5", ""), "run.out")
+    with pytest.raises(InputError, match="encoding=utf-16"):
+        load(CLEAN.encode("utf-16"), "run.txt")
+
+
+def workbook(kind, rows=CELLS, hidden_row=None, hidden_column=None):
+    """The bytes of an .xlsx or .xls file. Hidden rows and columns are counted from 0."""
+    if kind == "xlsx":
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        if hidden_row:
+            book.active.row_dimensions[hidden_row + 1].hidden = True
+        if hidden_column:
+            book.active.column_dimensions["ABCD"[hidden_column]].hidden = True
+    else:
+        sheet = (book := xlwt.Workbook()).add_sheet("Data")
+        for (row, column), value in np.ndenumerate(np.array(rows, dtype=object)):
+            sheet.write(row, column, xlwt.Formula(value[1:]) if str(value).startswith("=") else value)
+        if hidden_row:
+            sheet.row(hidden_row).hidden = True
+        if hidden_column:
+            sheet.col(hidden_column).hidden = True
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "xls"])
+def test_what_is_hidden_is_used_or_skipped_only_on_request(load, kind):
+    row, column, name = workbook(kind, hidden_row=2), workbook(kind, hidden_column=1), f"t.{kind}"
+    for content, message in ((row, r"hidden or filtered rows \(1, from row 3"), (column, "column 'a' is hidden")):
+        with pytest.raises(InputError, match=message):
+            load(content, name)
+        assert_clean(load(content, name, hidden="use"))
+    assert load(row, name, hidden="skip").y.tolist() == np.delete(VALUES[:, 0], 1).tolist()
+    assert load(column, name, hidden="skip").features == ["Größe (µm)"]
+
+
+FORMULAS = [[*CELLS[0], "f"], *([*row, f"=B{number}*2"] for number, row in enumerate(CELLS[1:], 2))]
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "xls"])
+@pytest.mark.parametrize("target", ["y", "f"])
+def test_a_formula_with_no_saved_value_is_refused(load, kind, target):
+    with pytest.raises(InputError, match="column 'f', row 2: the formula has no saved value"):
+        load(workbook(kind, FORMULAS), f"t.{kind}", target)
+    assert_clean(load(workbook(kind, FORMULAS), f"t.{kind}", ignore=["f"]))
+
+
+def test_a_formula_gives_its_saved_value_unless_all_are_placeholders(load):
+    def saved(value):
+        with (
+            zipfile.ZipFile(io.BytesIO(workbook("xlsx", FORMULAS))) as old,
+            zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+        ):
+            for name in old.namelist():
+                new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%a</v>" % value, old.read(name)))
+        return file.getvalue()
+
+    assert load(saved(2.5), "t.xlsx").X[:, -1].tolist() == [2.5] * 6
+    with pytest.raises(InputError, match="no saved value"):
+        load(saved(0), "t.xlsx")
 
 
 def test_a_last_sample_is_not_taken_for_a_summary(load):
@@ -191,7 +318,12 @@ REFUSED = {
     "columns 2 and 4 are both named 'a'": ended_by("a", [5, 1, 7, 7, 2, 0]),
     "row 8: this is a total": led_by("id,", NAMES) + "\nMean,1,2,3",
     "row 8: this is a total or summary, not": led_by("id,", NAMES) + "\nMax,9,1234.5,7",
-    "one sample to a column, as row 2": "Sample,s1,s2,s3,s4\ny,7.5,6,8.25,7\n900,1,4,2,3\n902,5,1,3,2\n905,2,2,8,1\n",
+    "row 3: '1.250' may have decimals or thousands": "y;a\n1;98\n2;1.250\n5;7\n",
+    "row 2: '1.250' may have decimals or thousands": "y\ta\n1\t1.250\n2\t2.500\n",
+    "row 3: '1.400' may have decimals or thousands": "y,a\n1,98\n2,1.400\n5,7\n",
+    "row 8: '1,250' may have decimals or thousands": {"Data": [*CELLS, [1, "1,250", 2]]},
+    "row 2: '007' may be a code": "y,a\n007,.1\n007,.2\n12,.3\n12,.4\n31,.5\n31,.6\n",
+    "row 3: '1.0' is '1' in other rows": "y,a\n1,.1\n1.0,.2\n1,.3\n0,.4\n0,.5\n",
     "row 8: this is a total or": CLEAN + ",".join(map(str, VALUES.sum(axis=0))),
     "row 4: this is a total": led_by("id,", [*NAMES[:2], "Subtotal (May)", *NAMES[3:]]),
     "row 8: this is a total or summary": CLEAN + ",".join(map(str, VALUES.mean(axis=0).round(3))),
@@ -226,6 +358,7 @@ def test_options_settle_what_is_ambiguous(load):
     doubtful = "y;a\n1;1,234\n2;7\n5;3\n"
     assert load(doubtful, decimal="comma").X[0, 0] == 1.234
     assert load(doubtful, decimal="point").X[0, 0] == 1234
+    assert load({"Data": [*CELLS, [1, "1,250", 2]]}, decimal="comma").X[:, 0].tolist() == [*VALUES[:, 1], 1.25]
     assert_clean(load(CLEAN.encode("utf-16"), encoding="utf-16"))
     assert_clean(load({"Train": CELLS[:4], "All": CELLS}, sheet="all"))
 
@@ -260,28 +393,25 @@ def test_a_table_past_a_limit_is_refused(load, monkeypatch, limit, content):
 
 def test_a_target_of_text_or_of_two_values_is_classes(load):
     assert load(ended_by("kind", "abcabc"), target="kind").y.tolist() == list("abcabc")
-    assert load(ended_by("kind", [1, "1.0", -1] * 2), target="kind").y.tolist() == ["1", "1", "-1"] * 2
-    assert not load(ended_by("kind", [1, 0] * 3), target="kind", task="regress").classes
-    assert load(ended_by("kind", [5, 1, 2] * 2), target="kind", task="classify").classes
+    assert load(ended_by("kind", [1, 1, -1] * 2), target="kind").y.tolist() == ["1", "1", "-1"] * 2
+    assert not load(ended_by("kind", [1, 0] * 3), target="kind", task="regress").has_classes
+    assert load(ended_by("kind", [5, 1, 2] * 2), target="kind", task="classify").has_classes
 
 
-def test_a_new_table_is_read_by_name_and_may_lack_targets(tmp_path):
-    (path := tmp_path / "new.csv").write_text("B,note,id,y,a\n1.5,x,p,,2.5\n3.5,x,q,7,4.5\n")
-    new = new_samples(read_table(path, ["a", "b"]), ["a", "b"], "y", classes=False)
-    assert (new.X.tolist(), new.known.tolist(), new.labels) == ([[2.5, 1.5], [4.5, 3.5]], [False, True], [2])
-    with pytest.raises(InputError, match="lacks 1 of the model's 2 features: 'c'"):
-        new_samples(read_table(path, ["a", "c"]), ["a", "c"], "y", classes=False)
+def test_the_names_of_classes_stay_text(load):
+    codes = ["1.1", "1.10", "007"] * 2
+    assert load(ended_by("code", codes), target="code", task="classify").y.tolist() == codes
 
 
 def test_one_column_of_decimal_commas_is_not_split(tmp_path):
     (path := tmp_path / "new.csv").write_text("a\n1,5\n2,25\n3,5\n")
-    assert read_table(path, ["a"]).numbers([0]).ravel().tolist() == [1.5, 2.25, 3.5]
+    assert read_table(TableSettings(table=path), ["a"]).numbers([0], None)[0].ravel().tolist() == [1.5, 2.25, 3.5]
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,"))
 def test_every_float_is_read_exactly(values, mark):
     cells = np.array([[repr(value).replace(".", mark)] for value in [0.5, *values]], dtype=np.dtypes.StringDType())
-    assert to_numbers(cells, None)[1:, 0].tolist() == values
+    assert to_numbers(cells, find_notation(cells, Notation(";"), False).decimal)[1:, 0].tolist() == values
 
 
 @pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}, {"index_label": False}])
@@ -290,20 +420,3 @@ def test_what_pandas_writes_comes_back(load, form):
     samples = load(frame.to_csv(**form))
     np.testing.assert_array_equal(samples.X, frame.to_numpy()[:, 1:])
     assert samples.features[0] == "900"
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"format": 99}, "format 99"),
-        ({"kind": "x"}, "not a model"),
-        ({"features": ["a"]}, "damaged"),
-        ({"x": 1}, "dam"),
-    ],
-)
-def test_a_model_comes_back_exactly_or_is_refused(tmp_path, change, message):
-    Model("y", ["a", "b"], [], np.array([[0.1, 1 / 3]]), np.array([2.0]), {}).save(path := tmp_path / "model.json")
-    assert Model.load(path).predict(np.array([[0.0, 1.0]])).tolist() == [2 + 1 / 3]
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    with pytest.raises(InputError, match=message):
-        Model.load(path)

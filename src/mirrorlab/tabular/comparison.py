@@ -2,95 +2,112 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
-from mirrorlab.linear._numerics.arrays import numerics
 from mirrorlab.linear.estimators import Certificate, MirrorClassifier, MirrorRegressor
 from mirrorlab.potentials import Potential
 from mirrorlab.tabular import baselines
-from mirrorlab.tabular.baselines import Array, Line
-from mirrorlab.tabular.model import Model, Score, error_of
+from mirrorlab.tabular.folds import Folds, Indices
+from mirrorlab.tabular.model import error_of, predictions
+from mirrorlab.tabular.reading.numerals import Numbers
 from mirrorlab.tabular.samples import Samples
+from mirrorlab.tabular.settings import FitSettings
 
 
-class Weights(NamedTuple):
-    coefficients: Array
-    intercepts: Array
+@dataclass(frozen=True)
+class Fit:
+    """What one method made of some rows, with a row of coefficients as in a Model."""
+
+    coefficients: Numbers
+    intercepts: Numbers
     finished: bool
     certificates: tuple[Certificate, ...] = ()
 
 
-Learner = Callable[[Array, NDArray[Any]], Weights]
+@dataclass(frozen=True)
+class Score:
+    """How well a method predicted the rows that it was not fitted to."""
+
+    method: str
+    error: float
+    fold_errors: list[float]
+    predicted: NDArray[Any]
+    unfinished: int  # folds whose fit did not converge
+
+
+Method = Callable[[Numbers, NDArray[Any], Indices], Fit]  # from features, targets and groups
 
 
 @dataclass(frozen=True)
 class Comparison:
     samples: Samples
+    groups: Indices
     potential: Potential
-    scale: bool
-    early_stopping: bool
-    seed: int
+    settings: FitSettings
 
-    def fit(self) -> tuple[Model, tuple[Certificate, ...]]:
-        weights = self._learn(self._mirror, slice(None))
-        return self._model(weights), weights.certificates
+    def fit(self) -> Fit:
+        return self._scaled(self._mirror_descent, self.samples.X, self.samples.y, self.groups)
 
-    def cross_validate(self, name: str, folds: int) -> Iterator[Score]:
+    def cross_validate(self, name: str, folds: Folds) -> Iterator[Score]:
         """First the fit's own score, under `name`. All methods get the same folds, and tune inside each."""
-        y = self.samples.y
-        fold_of = self._deal(folds)
-        learners: dict[str, Learner] = {name: self._mirror}
-        learners |= {method.__name__: partial(self._baseline, method) for method in (baselines.ridge, baselines.lasso)}
-        learners["commonest class" if self.samples.classes else "mean"] = partial(self._baseline, baselines.mean)
-        for method, learner in learners.items():
-            predicted, errors, unfinished = np.empty_like(y), [], 0
-            for held in (fold_of == fold for fold in range(folds)):
-                weights = self._learn(learner, ~held)
-                predicted[held] = self._model(weights).predict(self.samples.X[held])
-                errors.append(error_of(predicted[held], y[held]))
-                unfinished += not weights.finished
-            yield Score(method, error_of(predicted, y), errors, predicted, unfinished)
+        methods: dict[str, Method] = {
+            name: self._mirror_descent,
+            "ridge": partial(_baseline, baselines.ridge),
+            "lasso": partial(_baseline, baselines.lasso),
+            "commonest class" if self.samples.has_classes else "mean": partial(_baseline, baselines.mean),
+        }
+        for label, method in methods.items():
+            yield _score(label, partial(self._scaled, method), self.samples.X, self.samples.y, self.groups, folds)
 
-    def _deal(self, folds: int) -> NDArray[np.intp]:
-        """Each sample's fold. Classes are dealt out one after another, so that every fold gets its share."""
-        order = np.random.default_rng(self.seed).permutation(len(self.samples.y))
-        if self.samples.classes:
-            order = order[np.argsort(self.samples.y[order], kind="stable")]
-        return np.argsort(order) % folds
+    def _scaled(self, method: Method, X: Numbers, y: NDArray[Any], groups: Indices) -> Fit:
+        if not self.settings.scale:
+            return method(X, y, groups)
+        deviations = StandardScaler().fit(X).scale_
+        fit = method(X / deviations, y, groups)
+        return replace(fit, coefficients=fit.coefficients / deviations)
 
-    def _learn(self, learner: Learner, rows: slice | NDArray[np.bool_]) -> Weights:
-        X, y = self.samples.X[rows], self.samples.y[rows]
-        if not self.scale:
-            return learner(X, y)
-        sizes = StandardScaler().fit(X).scale_
-        weights = learner(X / sizes, y)
-        return weights._replace(coefficients=weights.coefficients / sizes)
-
-    def _model(self, weights: Weights) -> Model:
-        samples = self.samples
-        classes = np.unique(samples.y).tolist() if samples.classes else []
-        return Model(samples.target, samples.features, classes, *weights[:2], self.potential.describe())
-
-    def _mirror(self, X: Array, y: NDArray[Any]) -> Weights:
-        kind = MirrorClassifier if self.samples.classes else MirrorRegressor
+    def _mirror_descent(self, X: Numbers, y: NDArray[Any], groups: Indices) -> Fit:
+        kind = MirrorClassifier if self.samples.has_classes else MirrorRegressor
+        estimator = kind(self.potential, early_stopping=self.settings.early_stopping, random_state=self.settings.seed)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the certificates tell
-            fit = kind(self.potential, early_stopping=self.early_stopping, random_state=self.seed).fit(X, y)
-        finished = all(certificate.finished for certificate in fit.certificates_)
-        return Weights(np.atleast_2d(fit.coef_), np.atleast_1d(fit.intercept_), finished, tuple(fit.certificates_))
+            estimator.fit(X, y)
+        certificates = tuple(estimator.certificates_)
+        finished = all(certificate.finished for certificate in certificates)
+        return Fit(np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_), finished, certificates)
 
-    def _baseline(self, method: Callable[[Array, Array], Line], X: Array, y: NDArray[Any]) -> Weights:
-        """Classes are fitted as ±1, each against the rest."""
-        targets = [y]
-        if self.samples.classes:
-            classes = np.unique(y)
-            targets = [np.where(y == label, 1.0, -1.0) for label in (classes if len(classes) > 2 else classes[1:])]
-        with numerics():  # the lasso runs its own threads, and BLAS's beside them made it four times slower
-            coefficients, intercepts, converged = zip(*(method(X, target) for target in targets), strict=True)
-        return Weights(np.array(coefficients), np.array(intercepts), all(converged))
+
+def classes_of(y: NDArray[Any]) -> list[str]:
+    """Sorted, and empty for a regression."""
+    return np.unique(y).tolist() if y.dtype.kind == "U" else []
+
+
+def _score(name: str, method: Method, X: Numbers, y: NDArray[Any], groups: Indices, folds: Folds) -> Score:
+    predicted, unfinished = np.empty_like(y), 0
+    for train, held in folds:
+        if len(classes := classes_of(y[train])) == 1:  # the other classes lie wholly in the held-out groups
+            predicted[held] = classes[0]
+            continue
+        fit = method(X[train], y[train], groups[train])
+        predicted[held] = predictions(X[held] @ fit.coefficients.T + fit.intercepts, classes)
+        unfinished += not fit.finished
+    fold_errors = [error_of(predicted[held], y[held]) for _, held in folds]
+    return Score(name, error_of(predicted, y), fold_errors, predicted, unfinished)
+
+
+def _baseline(
+    method: Callable[[Numbers, Numbers, Indices], baselines.Line], X: Numbers, y: NDArray[Any], groups: Indices
+) -> Fit:
+    """Classes are fitted as ±1, each against the rest."""
+    classes = classes_of(y)
+    targets = [np.where(y == name, 1.0, -1.0) for name in (classes if len(classes) > 2 else classes[1:])] or [y]
+    with threadpool_limits(1):  # the lasso runs its folds in threads, which compete with those of BLAS
+        coefficients, intercepts, converged = zip(*(method(X, target, groups) for target in targets), strict=True)
+    return Fit(np.array(coefficients), np.array(intercepts), all(converged))

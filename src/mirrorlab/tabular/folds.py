@@ -20,7 +20,7 @@ def find_groups(X: Numbers, replicates: list[str] | None = None) -> Indices:
     """A number for each row, shared by rows with the same features and by replicates. "" names no replicate."""
     digests = [hashlib.sha256((row + 0.0).tobytes()).digest() for row in X]  # adding zero turns −0 into 0
     first: dict[bytes | str, int] = {}
-    keys = [*enumerate(digests), *enumerate(replicates or [])]
+    keys: list[tuple[int, bytes | str]] = [*enumerate(digests), *enumerate(replicates or [])]
     rows, twins = np.transpose([(row, first.setdefault(key, row)) for row, key in keys if key])
     links = coo_array((np.ones(len(rows)), (rows, twins)), shape=(len(X), len(X)))
     return connected_components(links, directed=False)[1]

@@ -9,8 +9,10 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, PlainValidator
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, PositiveFloat
 from pydantic_core import to_json
+
+from mirrorlab.stats import Estimate, Relation
 
 SettingsT = TypeVar("SettingsT")
 DataT = TypeVar("DataT")
@@ -18,6 +20,8 @@ DataT = TypeVar("DataT")
 # JSON has no NaN or infinity, so they are stored as null. Fields of these two types read null back as NaN.
 Measured = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Array = Annotated[NDArray[np.float64], PlainValidator(lambda values: np.array(values, dtype=float))]
+# For a setting that lists the values to try.
+Candidates = Annotated[list[PositiveFloat], Field(min_length=1)]
 
 # The sources of the claims that mirrorlab's own studies check.
 SAHOO = "Sahoo (2020)"
@@ -69,6 +73,26 @@ class Claim:
         self.holds = self.verdict == Verdict.HOLDS
 
 
+def lead_claim(text: str, leads: Mapping[str, Estimate], kind: Kind, source: str = "", remark: str = "") -> Claim:
+    """A claim that one thing beats another, decided by the 95% intervals of its leads, each a `paired_gap`.
+
+    It holds if all lie above 0, and fails if one lies below. Otherwise these seeds leave it open: it is not tested.
+    Each lead is named by the words that follow its value in a sentence, such as "points on clean labels".
+    """
+    if not leads or any(lead.count < 2 for lead in leads.values()):
+        return Claim(text, kind=kind, source=source, evidence="It needs a comparison over at least two seeds.")
+    if any(lead.interval is None for lead in leads.values()):
+        return Claim(text, kind=kind, source=source, verdict=Verdict.FAILS, evidence="A run gave no measurement.")
+    verdicts = {Relation.LOWER: Verdict.FAILS, Relation.UNCLEAR: Verdict.NOT_TESTED, Relation.HIGHER: Verdict.HOLDS}
+    words = min(leads, key=lambda words: (list(verdicts).index(leads[words].relation), leads[words].mean))
+    least = leads[words]
+    ends = " to ".join(f"{end:+.2g}" for end in least.interval or ())
+    evidence = f"The {'least lead' if len(leads) > 1 else 'lead'} is {least.mean:+.2g} ({ends}) {words}. {remark}"
+    return Claim(
+        text, least.mean, kind=kind, source=source, verdict=verdicts[least.relation], evidence=evidence.strip()
+    )
+
+
 @dataclass(frozen=True)
 class Run:
     """One run in MLflow. Each costs about 0.1 s to log, so a run usually sums up all the seeds of one setting."""
@@ -87,7 +111,7 @@ class Findings(Generic[DataT]):
 
     runs: list[Run]
     claims: list[Claim] = field(default_factory=list)
-    data: DataT | None = None
+    data: DataT = None  # type: ignore[assignment]  # a study with no section needs none
 
 
 class StudyJob(BaseModel, Generic[SettingsT], frozen=True):
@@ -97,6 +121,7 @@ class StudyJob(BaseModel, Generic[SettingsT], frozen=True):
     settings: SettingsT
     potentials: dict[str, dict[str, Any]]  # by name, each with the keys of its file in conf/potential/
     seeds: list[int]
+    changes: list[str] = []  # each key=value that differs from the study's file in conf/studies/
 
 
 class StudyResult(BaseModel, Generic[SettingsT, DataT], frozen=True):

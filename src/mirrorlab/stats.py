@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
 from scipy.special import stdtrit
 
 from mirrorlab.files import Record
@@ -68,6 +69,11 @@ def paired_gap(
     """`values` minus `baseline`, pooled over the seeds that both have. Each is by seed, or in seed order."""
     ours, theirs = (each if isinstance(each, Mapping) else dict(enumerate(each)) for each in (values, baseline))
     return pool((ours[seed] - theirs[seed] for seed in ours if seed in theirs), comparisons, least_deviation)
+
+
+def log_spaced(last: int, most: int) -> list[int]:
+    """Up to `most` different counts from 1 to `last`, evenly spaced on a log scale."""
+    return np.unique(np.geomspace(1, last, most).round().astype(int)).tolist()
 
 
 def interval(values: Sequence[float], alpha: float = ALPHA, least_deviation: float = 0.0) -> list[float] | None:

@@ -31,12 +31,14 @@ def with_study_files(chosen: Mapping[str, Any]) -> dict[str, Any]:
 
 def study_job(name: str, values: Mapping[str, Any], seed: int) -> StudyJob[Any]:
     """Validate a study's config. Its seeds count up from `seed`."""
-    key = f"studies.{name}"
-    file = validated(_StudyFile, values, key)
+    where = f"studies.{name}"
+    file = validated(_StudyFile, values, where)
+    defaults = {"seed": 0, **with_study_files({name: {}})[name]}
     strictly = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
     return StudyJob(
         name=name,
-        settings=validated(strictly(import_module(f"mirrorlab.studies.{name}").Settings), file.model_extra, key),
+        settings=validated(strictly(import_module(f"mirrorlab.studies.{name}").Settings), file.model_extra, where),
         potentials={potential: compose_potential(potential).plain() for potential in file.potentials},
         seeds=list(range(seed, seed + file.repeats)),
+        changes=[f"{key}={value}" for key, value in {"seed": seed, **values}.items() if value != defaults.get(key)],
     )

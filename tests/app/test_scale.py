@@ -90,11 +90,11 @@ def test_jobs_get_the_gpu_that_is_free(monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "set_num_threads", (threads := []).append)
     monkeypatch.setattr(launchers, "_cores", lambda: 16)
     monkeypatch.setenv("MIRRORLAB_JOBS_AT_ONCE", "3")
-    with ExitStack() as seats:
-        first = seats.enter_context(launchers.seat(tmp_path, "auto"))
-        with launchers.seat(tmp_path, "auto") as second:
-            third = seats.enter_context(launchers.seat(tmp_path, "cuda"))
-        fourth = seats.enter_context(launchers.seat(tmp_path, "auto"))
+    with ExitStack() as slots:
+        first = slots.enter_context(launchers.job_slot(tmp_path, "auto"))
+        with launchers.job_slot(tmp_path, "auto") as second:
+            third = slots.enter_context(launchers.job_slot(tmp_path, "cuda"))
+        fourth = slots.enter_context(launchers.job_slot(tmp_path, "auto"))
     assert [first, second, third, fourth] == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
     assert threads == [5] * 4
 
@@ -103,17 +103,31 @@ def test_jobs_get_the_gpu_that_is_free(monkeypatch, tmp_path):
     ("word", "gpus"), [("device=auto", 1), ("device=cpu", None), ("hydra.launcher.gres=gpu:2", None)]
 )
 def test_slurm_jobs_ask_for_a_gpu_and_to_be_requeued(monkeypatch, word, gpus):
-    launcher, plan = {}, launchers.Plan.on_multirun_start
+    launcher, plan = {}, launchers.SweepDefaults.on_multirun_start
 
     def planned(self, config, **_):
         plan(self, config)
         launcher.update({key: config.hydra.launcher[key] for key in ("gpus_per_node", "mem_gb", "max_num_timeout")})
 
-    monkeypatch.setattr(launchers.Plan, "on_multirun_start", planned)
+    monkeypatch.setattr(launchers.SweepDefaults, "on_multirun_start", planned)
     monkeypatch.setattr("submitit.AutoExecutor", lambda **_: sys.exit("not submitted"))
     with pytest.raises(SystemExit, match="not submitted"):
         mirrorlab("train", "-m", "hydra/launcher=submitit_slurm", word, "hydra.launcher.mem_gb=3")
     assert list(launcher.values()) == [gpus, 3, 1000]
+
+
+@pytest.mark.parametrize(("words", "expected"), [([], "2,GPU-3f"), (["hydra.launcher.gpus_per_node=1"], "2")])
+def test_local_submitit_jobs_keep_to_the_gpus_that_the_user_was_given(monkeypatch, tmp_path, words, expected):
+    def start_controller(cuda_devices, **_):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cuda_devices)  # as it does for the job
+        with launchers.job_slot(tmp_path, "auto"):
+            sys.exit(f"sees {os.environ['CUDA_VISIBLE_DEVICES']}")
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-3f")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("submitit.local.local.start_controller", start_controller)
+    with pytest.raises(SystemExit, match=f"sees {expected}$"):
+        mirrorlab("train", "-m", "hydra/launcher=submitit_local", "study=quick", *words)
 
 
 @pytest.mark.slow

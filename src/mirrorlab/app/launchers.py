@@ -23,14 +23,15 @@ from mirrorlab.app.config import CONF
 from mirrorlab.app.console import say
 from mirrorlab.deep.checkpoint import first_free
 
-_AT_ONCE = "MIRRORLAB_JOBS_AT_ONCE"  # how the process that launches tells its workers
+# Environment variables through which the process that launches tells its workers.
+_AT_ONCE, _GIVEN_GPUS = "MIRRORLAB_JOBS_AT_ONCE", "MIRRORLAB_VISIBLE_DEVICES"
 _GPU_REQUESTS = ("gpus_per_node", "gpus_per_task", "gres")
 _until_the_end = ExitStack()
 
 
 @contextmanager
 def launching() -> Iterator[None]:
-    """Around a whole sweep: gives the launchers the defaults in conf/hydra/tuned/, and undoes what `Plan` does."""
+    """Around a sweep: gives the launchers the defaults in conf/hydra/tuned/, and undoes what `SweepDefaults` sets."""
     Plugins.instance()  # which stores their own defaults
     store = ConfigStore.instance()
     for file in (CONF / "hydra" / "tuned").glob("*.yaml"):
@@ -41,7 +42,7 @@ def launching() -> Iterator[None]:
         yield
 
 
-class Plan(Callback):
+class SweepDefaults(Callback):
     """Settles the launcher's defaults that depend on the device and on the size of the sweep."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
@@ -61,12 +62,18 @@ class Plan(Callback):
         with read_write(launcher):
             if kind == "LocalLauncher":  # it hides every GPU that it is not told of
                 launcher.gpus_per_node = launcher.gpus_per_node or torch.cuda.device_count()
+                if given := os.environ.get("CUDA_VISIBLE_DEVICES"):
+                    _tell_workers(_GIVEN_GPUS, ",".join(given.split(",")[: launcher.gpus_per_node]))
             else:
                 launcher.n_jobs, launcher.batch_size = at_once, "1"
                 if at_once > 1:  # joblib would kill its workers before they had saved
                     _until_the_end.enter_context(signals.deferred(_stop_workers))
-        os.environ[_AT_ONCE] = str(at_once)
-        _until_the_end.callback(os.environ.pop, _AT_ONCE)
+        _tell_workers(_AT_ONCE, str(at_once))
+
+
+def _tell_workers(variable: str, value: str) -> None:
+    os.environ[variable] = value
+    _until_the_end.callback(os.environ.pop, variable)
 
 
 def _cells(config: DictConfig) -> float:
@@ -94,8 +101,10 @@ def in_worker() -> bool:
 
 
 @contextmanager
-def seat(folder: Path, device: str) -> Iterator[str]:
+def job_slot(folder: Path, device: str) -> Iterator[str]:
     """Take this job's share of the cores, and yield its device. Jobs get GPUs in the order that these come free."""
+    if _GIVEN_GPUS in os.environ:  # submitit's local executor has replaced the user's list by 0, 1, ...
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[_GIVEN_GPUS]
     if in_worker():
         # For good, because a worker that dies between two cells takes the others with it.
         _until_the_end.enter_context(signals.deferred())
@@ -107,11 +116,11 @@ def seat(folder: Path, device: str) -> Iterator[str]:
     at_once, gpus = int(os.environ[_AT_ONCE]), torch.cuda.device_count()
     torch.set_num_threads(max(1, min(torch.get_num_threads(), _cores() // at_once)))
     while True:
-        with first_free(folder, "seat") as number:
+        with first_free(folder, "slot") as number:
             if number < at_once:
                 yield f"cuda:{number % gpus}" if gpus and device in ("auto", "cuda") else device
                 return
         time.sleep(0.5)  # submitit's local executor starts every job at once
 
 
-SweepDefaults, job_slot = Plan, seat
+Plan, seat = SweepDefaults, job_slot

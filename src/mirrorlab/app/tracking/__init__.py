@@ -1,10 +1,9 @@
-"""A copy of every run in MLflow, for browsing. The result files are the record, so no run waits for MLflow."""
+"""A copy of every run in MLflow, for browsing. The result files are the record, so a failing store ends no run."""
 
 import hashlib
 import json
 import os
-import re
-import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,29 +15,32 @@ from filelock import FileLock
 
 from mirrorlab.app.console import warn
 from mirrorlab.app.paths import checkpoints, workspace
-from mirrorlab.app.tracking.store import RUNNING, Delivered, Entry, Store
+from mirrorlab.app.tracking.store import RUNNING, Delivered, Entry, Store, legal_key, root_cause
 from mirrorlab.app.version import code_version
-from mirrorlab.files import FORMAT, Record, read_json, write_text
+from mirrorlab.files import read_model, write_text
 from mirrorlab.outcome import DIVERGED, FINISHED, FITTED
 
-RETRY_SECONDS = 2.0
-# How long the end of a run waits for the store. What is not delivered by then goes into the backlog.
-PATIENCE = {"local": 120.0, "server": 20.0, "interrupted": 3.0, "away": 1.0}
+# After a delivery, curves are held back this many times as long as it took, so that tracking takes 1% of a long run.
+PAUSE_FACTOR = 100
+# After a failure that took longer than this, the start and the end of a run are held back too.
+SILENT_SECONDS = 5.0
+_BACKLOG_FORMAT = 1
+
+Metrics = Mapping[str, float | None]
 
 
 class Tracker:
     """One experiment, in the store that a bare `mlflow ui` opens, or at MLFLOW_TRACKING_URI."""
 
     def __init__(self, experiment: str) -> None:
-        self.experiment, self.away = experiment, False
-        self._home, self._uri = workspace(), os.environ.get("MLFLOW_TRACKING_URI")
-        # Runs that ended while their store was away. Each goes to that store and no other.
-        self._backlog = checkpoints("mlflow") / hashlib.sha256((self._uri or "").encode()).hexdigest()[:16]
-        self._store: Store | None = None
-        self._turn = threading.Lock()
-        if not self._uri:  # now, because making a store takes seconds of CPU, which would count as training time
-            with suppress(Exception):  # the first delivery tries again, and says what is wrong
-                self._store = Store(self._home, None)
+        self.experiment, uri = experiment, os.environ.get("MLFLOW_TRACKING_URI")
+        self._store = Store(workspace(), uri)
+        if not uri:  # now, because making a store takes seconds, which would hold back the first curves for minutes
+            with suppress(Exception):  # the first run tries again, and says what is wrong
+                self._store.client  # noqa: B018
+        self._failing, self._began, self._took = False, 0.0, 0.0  # of the last delivery
+        # Runs that ended while their store was failing. Each goes to that store and no other.
+        self._backlog = checkpoints("mlflow") / hashlib.sha256((uri or "").encode()).hexdigest()[:16]
 
     @contextmanager
     def run(
@@ -58,110 +60,94 @@ class Tracker:
             raise
         run.close("FINISHED")
 
-    def deliver(self, entry: Entry, known: Delivered | None) -> Delivered | None:
-        """None if the store failed."""
-        with self._turn:
-            try:
-                self._store = self._store or Store(self._home, self._uri)
-                reconnected, known = known is None, self._store.deliver(entry, known)
-                if reconnected:
-                    self._clear_backlog(self._store)
-            except Exception as error:  # each back end has errors of its own
-                if not self.away:
-                    warn(f"MLflow can't take this run now ({_root_cause(error)}). It gets the run when it can")
-                self.away = True
-                return None
-            if self.away:
-                warn("MLflow is back, and up to date")
-            self.away = False
-            return known
+    def deliver(self, entry: Entry, known: Delivered | None, can_wait: bool = False) -> Delivered | None:
+        """Bring the store up to date with `entry`, and return what it then has, or None if that is not known."""
+        began, silent = time.monotonic(), self._failing and self._took > SILENT_SECONDS
+        if began < self._began + PAUSE_FACTOR * self._took and (can_wait or silent):
+            return None if silent else known
+        try:
+            first, known = known is None, self._store.deliver(entry, known)
+        except Exception as error:  # each back end has errors of its own
+            if not self._failing:
+                warn(f"MLflow can't take this run now, which changes no result: {root_cause(error)}")
+            known = None
+        else:
+            if self._failing:
+                warn("MLflow works again")
+            if first:
+                self._deliver_backlog()
+        self._failing, self._began, self._took = known is None, began, time.monotonic() - began
+        return known
 
-    def _clear_backlog(self, store: Store) -> None:
+    def _deliver_backlog(self) -> None:
         for file in self._backlog.glob("[!.]*.json"):
             # One that fails stays for the next time, and holds up no other.
             with suppress(Exception), FileLock(self._backlog / "lock", timeout=0):
-                store.deliver(Entry(**read_json(file)))
+                self._store.deliver(read_model(file, Entry, version=_BACKLOG_FORMAT), None)
                 file.unlink()
 
-    def patience(self, status: str) -> float:
-        if self.away:
-            return PATIENCE["away"]
-        return PATIENCE["interrupted" if status == "KILLED" else "server" if self._uri else "local"]
-
     def postpone(self, entry: Entry) -> None:
-        if not self.away:
-            warn("The store does not answer. MLflow gets the rest of this run when the next one starts")
-        self.away = True
+        """Keep a run that its store did not take, for the next run that can open that store."""
+        first = not any(self._backlog.glob("[!.]*.json"))
         try:
-            write_text(self._backlog / f"{entry.token}.json", json.dumps({"format": FORMAT, **asdict(entry)}))
+            # Not `write_model`, because the curve of a diverged run may hold NaN.
+            write_text(self._backlog / f"{entry.token}.json", json.dumps({"format": _BACKLOG_FORMAT, **asdict(entry)}))
         except OSError as error:
             warn(f"MLflow's copy of {entry.name} stays incomplete: {error.strerror}")
-
-
-def _loggable(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {re.sub(r"[^\w .-]", "_", str(key)): value for key, value in values.items() if value is not None}
-
-
-def _root_cause(error: BaseException) -> str:
-    while beneath := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
-        error = beneath
-    return (str(error).splitlines() or [type(error).__name__])[0][:200]
+        else:
+            if first:
+                warn(f"what MLflow lacks is kept in {self._backlog}, in case a later run can open the same store")
 
 
 class Run:
-    """Collects what there is to log, while a thread carries it to the store."""
+    """What there is to log of one run. Values that are None are left out."""
 
     def __init__(self, tracker: Tracker, entry: Entry) -> None:
-        self._tracker, self._entry = tracker, entry
-        self._last_step, self._complete, self._changed = -1, False, threading.Event()
-        self._courier = threading.Thread(target=self._keep_delivering, daemon=True)
-        self._courier.start()
-
-    def _keep_delivering(self) -> None:
-        known = None
-        while True:
-            self._changed.clear()
-            last = self._entry.status != RUNNING
-            known = self._tracker.deliver(self._entry, known)
-            if last:
-                self._complete = known is not None
-                return
-            self._changed.wait(None if known else RETRY_SECONDS)
+        self._tracker, self._entry, self._last_step = tracker, entry, -1
+        self._delivered = tracker.deliver(entry, None)
 
     def log_curve(self, rows: Sequence[Mapping[str, Any]], step_key: str) -> None:
-        """Log the rows that are new."""
+        """Log those of the curve's rows that are new. `step_key` names the column that counts epochs or steps."""
         if rows and rows[-1][step_key] > self._last_step:
-            new = [_loggable(row) for row in rows if row[step_key] > self._last_step]
-            self._entry.points += [
-                (key, float(row[key]), int(row[step_key])) for row in new for key in row if key != step_key
-            ]
-            self._last_step = new[-1][step_key]
-            self._changed.set()
+            for row in rows:
+                if row[step_key] > self._last_step:
+                    values = {key: value for key, value in row.items() if key != step_key}
+                    self._entry.points += _points(values, int(row[step_key]))
+            self._last_step = rows[-1][step_key]
+            self._delivered = self._tracker.deliver(self._entry, self._delivered, can_wait=True)
 
-    def attach(self, file: Path, folder: str | None = None) -> None:
-        self._entry.files.append((str(file.resolve()), folder, file.stat().st_mtime_ns))
+    def attach(self, path: Path, folder: str | None = None) -> None:
+        """Upload a file, or the files in a directory, into the run's `folder` when the run ends."""
+        for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
+            if file.is_file():
+                self._entry.files.append((str(file.resolve()), folder, file.stat().st_mtime_ns))
 
-    def end(self, result: Record) -> None:
+    def end(self, result: Mapping[str, Any]) -> None:
         self.finish(result["status"], result["reason"], result["metrics"])
 
-    def finish(self, status: str, reason: str, metrics: Mapping[str, float | None]) -> None:
+    def finish(self, status: str, reason: str, metrics: Metrics) -> None:
         """Log the final metrics and the outcome. The name of a run that missed its target says so."""
-        entry = self._entry
-        metrics, logged = {**_loggable(metrics), "fitted": status == FITTED}, {key for key, *_ in entry.points}
-        step = max(int(self._last_step), 0)
-        entry.points += [(key, float(value), step) for key, value in metrics.items() if key not in logged]
-        entry.tags = {**entry.tags, "outcome": status, "mlflow.note.content": f"{status}: {reason}"}
+        entry, curves = self._entry, {key for key, *_ in self._entry.points}
+        # MLflow draws a metric as a bar if its step is 0, and otherwise as a curve of one dot.
+        entry.points += [
+            point for point in _points({**metrics, "fitted": status == FITTED}, 0) if point[0] not in curves
+        ]
+        entry.tags = {**entry.tags, "outcome": str(status), "mlflow.note.content": f"{status}: {reason}"}
         if status not in (FITTED, FINISHED):
             entry.name += f" ({status})"
         self.close("FAILED" if status == DIVERGED else "FINISHED")
 
     def close(self, status: str) -> None:
+        """End the run with one of MLflow's statuses, unless it has ended."""
         if self._entry.status != RUNNING:
             return
-        self._entry.status = status
-        self._changed.set()
+        self._entry.status, delivered = status, None
         try:
-            self._courier.join(self._tracker.patience(status))
+            delivered = self._tracker.deliver(self._entry, self._delivered)
         finally:
-            if not self._complete:
+            if not delivered:
                 self._tracker.postpone(self._entry)
+
+
+def _points(metrics: Metrics, step: int) -> list[tuple[str, float, int]]:
+    return [(legal_key(key), float(value), step) for key, value in metrics.items() if value is not None]

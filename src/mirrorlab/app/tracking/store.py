@@ -1,25 +1,37 @@
 """The MLflow store: opening it, and bringing one of its runs up to date."""
 
+import json
 import logging
+import os
+import re
 import shutil
-import sqlite3
 import tempfile
+import textwrap
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Experiment, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from sqlalchemy import URL
 
-from mirrorlab.files import Record, flattened, remove_scratch, replacing, write_json
+from mirrorlab.app.console import warn
+from mirrorlab.app.tracking.view import POTENTIAL_COLOURS, add_curves_view
+from mirrorlab.files import flattened, remove_scratch, replacing
 
 RUNNING = "RUNNING"
 _TOKEN = "mirrorlab.token"
+_MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # and not a GenAI application
 
+# Training waits for each request, and MLflow's own retries take minutes to give up on a server.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
 # It prints a traceback for each error that it also raises.
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
@@ -31,7 +43,7 @@ class Entry:
     token: str
     experiment: str
     name: str
-    config: Record
+    config: dict[str, Any]
     tags: dict[str, str]
     points: list[tuple[str, float, int]] = field(default_factory=list)  # key, value, step
     files: list[tuple[str, str | None, int]] = field(default_factory=list)  # path, folder, time of last change
@@ -42,109 +54,129 @@ class Entry:
 class Delivered:
     """How much of an entry the store is known to have."""
 
-    run_id: str = ""
-    artifacts: str = ""
+    experiment_id: str
+    run_id: str
+    artifact_uri: str
     last_steps: dict[str, int] = field(default_factory=dict)
     points: int = 0
 
 
 class Store:
-    """The store at `uri`, or else the one that a bare `mlflow ui` opens in `home`."""
+    """The store at `uri`, or else the local one that a bare `mlflow ui` opens in `home`."""
 
     def __init__(self, home: Path, uri: str | None) -> None:
-        self.home, self.database = home, None if uri else home / "mlflow.db"
-        self.client = MlflowClient(uri) if uri else self._open_local(home / "mlflow.db")
+        self._home, self._uri = home, uri
 
-    def _open_local(self, database: Path) -> MlflowClient:
+    @cached_property
+    def client(self) -> MlflowClient:
+        if self._uri:
+            return MlflowClient(self._uri)
+        database = self._home / "mlflow.db"
         with FileLock(f"{database}.lock"):
             if not database.exists():
                 # Made apart, because a kill or a full disk would leave half of the tables, which MLflow can't mend.
                 remove_scratch(database)
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(database) as scratch:
-                    MlflowClient(f"sqlite:///{folder}/mlflow.db")
-                    shutil.copyfile(f"{folder}/mlflow.db", scratch)
-            return MlflowClient(f"sqlite:///{database}")
+                    MlflowClient(sqlite_url(Path(folder, "mlflow.db")))
+                    shutil.copyfile(Path(folder, "mlflow.db"), scratch)
+            client = MlflowClient(sqlite_url(database))
+        # MLflow makes any artifact path that it is given absolute, which would break when the folder moves.
+        with suppress(AttributeError):
+            client._tracking_client.store.artifact_root_uri = "mlruns"
+        return client
 
-    def experiment(self, name: str) -> str:
-        if self.database is None:
-            try:
-                return self._find_or_create(name, None)
-            except MlflowException as error:
-                if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST"):
-                    raise
-                return self._find_or_create(name, None)  # another job created it in the same moment
-        with FileLock(f"{self.database}.lock"):
-            found = self._find_or_create(name, str(self.home / "mlruns" / name))
-            _make_paths_relative(self.database)
-        return found
-
-    def _find_or_create(self, name: str, artifacts: str | None) -> str:
-        found = self.client.get_experiment_by_name(name)
-        if found is not None and found.lifecycle_stage == "active":
-            return found.experiment_id
-        if found is not None:
-            # A deleted experiment keeps its name, and only an active one can be renamed.
-            self.client.restore_experiment(found.experiment_id)
-            self.client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
-            self.client.delete_experiment(found.experiment_id)
-        # The tag marks it as model training, not as a GenAI application.
-        return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-
-    def deliver(self, entry: Entry, known: Delivered | None = None) -> Delivered:
+    def deliver(self, entry: Entry, known: Delivered | None) -> Delivered:
         """Add what the store lacks. With nothing `known`, as after a failure or a kill, ask the store first."""
-        status, count = entry.status, len(entry.points)  # in this order, because the entry grows meanwhile
-        known = known or self._reopen(entry)
+        known = known or self._open_run(entry)
         # A resumed run repeats the epochs since its checkpoint, and MLflow would keep both copies.
-        now, last = int(time.time() * 1000), known.last_steps
-        points = entry.points[known.points : count]
+        now, last, points = int(time.time() * 1000), known.last_steps, entry.points[known.points :]
         if new := [Metric(key, value, now, step) for key, value, step in points if step > last.get(key, -1)]:
             self.client.log_batch(known.run_id, metrics=new)
-        known.points = count
-        if status != RUNNING:
-            for file, folder, changed in entry.files:
-                with suppress(FileNotFoundError):  # by now it may be gone, or another run's
-                    if Path(file).stat().st_mtime_ns == changed:
-                        self._attach(known, file, folder)
+        known.points = len(entry.points)
+        if entry.status != RUNNING:
             self.client.log_batch(known.run_id, tags=[RunTag(key, str(value)) for key, value in entry.tags.items()])
+            try:
+                self._upload_files(entry, known)
+            except Exception as error:  # artifacts may go to another service, whose failure must not cost the rest
+                warn(f"MLflow has {entry.name} without some of its files: {root_cause(error)}")
+            if curves := list(dict.fromkeys(key for key, _, step in entry.points if step)):
+                with suppress(MlflowException):  # a shared server may let us add runs, and not edit the experiment
+                    add_curves_view(self.client, known.experiment_id, curves)
             self.client.update_run(known.run_id, name=entry.name)
-            self.client.set_terminated(known.run_id, status)
+            self.client.set_terminated(known.run_id, entry.status)
         return known
 
-    def _reopen(self, entry: Entry) -> Delivered:
-        experiment = self.experiment(entry.experiment)
+    def _open_run(self, entry: Entry) -> Delivered:
+        try:
+            experiment = self._experiment_id(entry.experiment)
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST"):
+                raise
+            experiment = self._experiment_id(entry.experiment)  # another job created it in the same moment
         found = self.client.search_runs([experiment], f"tags.`{_TOKEN}` = '{entry.token}'")
         # The checkpoints of mirrorlab 0.1.0 hold the id itself.
         found = found or self.client.search_runs([experiment], f"attributes.run_id = '{entry.token}'")
         tags = {**entry.tags, _TOKEN: entry.token}
+        if colour := POTENTIAL_COLOURS.get(tags.get("potential", "")):
+            tags["mlflow.runColor"] = colour
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=entry.name)
-        known = Delivered(run.info.run_id, run.info.artifact_uri)
+        known = Delivered(experiment, run.info.run_id, run.info.artifact_uri)
         if run.info.status != RUNNING:
             self.client.update_run(known.run_id, status=RUNNING)
         for key in run.data.metrics:
             known.last_steps[key] = max(point.step for point in self.client.get_metric_history(known.run_id, key))
-        params = [Param(key, str(value)) for key, value in flattened(entry.config) if key not in run.data.params]
-        if params:
-            with tempfile.TemporaryDirectory() as folder:
-                write_json(Path(folder, "config.json"), entry.config)
-                self._attach(known, f"{folder}/config.json", None)
-            self.client.log_batch(known.run_id, params=params)
+        params = {legal_key(key): str(value) for key, value in flattened(entry.config) if value is not None}
+        if new := [Param(key, value) for key, value in params.items() if key not in run.data.params]:
+            self.client.log_batch(known.run_id, params=new)
         return known
 
-    def _attach(self, known: Delivered, file: str, folder: str | None) -> None:
-        if self.database is None or "://" in known.artifacts:
-            self.client.log_artifact(known.run_id, file, folder)
-        else:  # relative to the store, which is not always the current folder
-            get_artifact_repository(str(self.home / known.artifacts)).log_artifact(file, folder)
+    def _experiment_id(self, name: str) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage != "active":
+            # A deleted experiment keeps its name, and only an active one can be renamed.
+            self.client.restore_experiment(found.experiment_id)
+            self.client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
+            self.client.delete_experiment(found.experiment_id)
+        elif found and self._has_moved(found):
+            self.client.rename_experiment(found.experiment_id, f"{name} (moved {found.experiment_id})")
+        elif found:
+            return found.experiment_id
+        return self.client.create_experiment(name, tags=_MODEL_TRAINING)
+
+    def _has_moved(self, experiment: Experiment) -> bool:
+        """Whether its artifacts have an absolute path in a folder that is gone, which a new run would make again."""
+        place = Path(experiment.artifact_location)
+        return not self._uri and place.is_absolute() and not place.parent.parent.exists()
+
+    def _upload_files(self, entry: Entry, known: Delivered) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "config.json").write_text(json.dumps(entry.config, indent=1, default=str))
+            self._upload(known, Path(scratch, "config.json"), None)
+        for path, folder, changed in entry.files:
+            # By the time that a postponed run is delivered, a file may be gone, or another run's.
+            if (file := Path(path)).exists() and file.stat().st_mtime_ns == changed:
+                self._upload(known, file, folder)
+
+    def _upload(self, known: Delivered, file: Path, folder: str | None) -> None:
+        if self._uri or urlparse(known.artifact_uri).scheme:
+            self.client.log_artifact(known.run_id, str(file), folder)
+        else:  # the path is relative to the store, where MLflow would take the current folder
+            with replacing(self._home / known.artifact_uri / (folder or "") / file.name) as scratch:
+                shutil.copyfile(file, scratch)
 
 
-def _make_paths_relative(database: Path) -> None:
-    """MLflow stores absolute paths, which break when the folder moves, and has no call to change them."""
-    with closing(sqlite3.connect(database, timeout=60)) as store, store:
-        for experiment, name, old in store.execute(
-            "SELECT experiment_id, name, artifact_location FROM experiments"
-        ).fetchall():
-            new = f"mlruns/{name}"
-            if old != new and PurePath(old).parts[-2:] == ("mlruns", name):
-                where, values = "WHERE experiment_id = :id", {"id": experiment, "old": old, "new": new}
-                store.execute(f"UPDATE experiments SET artifact_location = :new {where}", values)
-                store.execute(f"UPDATE runs SET artifact_uri = replace(artifact_uri, :old, :new) {where}", values)
+def sqlite_url(database: Path) -> str:
+    """With characters such as % and ? escaped, as the installed SQLAlchemy reads them."""
+    return URL.create("sqlite", database=str(database)).render_as_string()
+
+
+def legal_key(key: str) -> str:
+    """MLflow refuses a whole batch for one name such as "error (%)"."""
+    return re.sub(r"[^\w .-]", "_", str(key))
+
+
+def root_cause(error: BaseException) -> str:
+    """The innermost error's message, on one line."""
+    while beneath := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = beneath
+    return textwrap.shorten(str(error), 800) or type(error).__name__  # a proxy may answer with a whole page

@@ -373,6 +373,13 @@ def test_a_model_comes_back_exactly_or_is_refused(change, message):
         Model.load(path)
 
 
+def test_the_shipped_example_is_fitted_and_predicted(capsys):
+    fit([f"table={ROOT}/examples/spectra.csv", "target=octane", "potential=l1", "folds=0"])
+    predict(["model=fit", f"table={ROOT}/examples/new_spectra.csv"])
+    error = float(re.search(r"The RMSE is (\S+)", capsys.readouterr().out)[1])
+    assert error < 0.3 * pd.read_csv(ROOT / "examples/spectra.csv", skiprows=1)["octane"].std()
+
+
 @pytest.mark.parametrize("command", [fit, predict])
 def test_help_lists_the_keys(command, capsys):
     command(["--help"])

@@ -15,6 +15,8 @@ INNER_FOLDS = 5
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
 _LASSO_PENALTIES = np.logspace(0, -4, 40)
 _LASSO_STEPS = 100_000
+_MOST_FOR_GRAM = 1000  # features. Up to here the lasso is about twice as quick on their Gram matrix
+OVERFITTED = 1.1  # times the least validation error
 
 
 class Line(NamedTuple):
@@ -47,15 +49,17 @@ def ridge_path(X: Numbers, y: Numbers, penalties: Numbers) -> Ridge:
 
 
 def lasso(X: Numbers, y: Numbers, groups: Indices) -> Line:
-    """The penalty with the least five-fold error. Small ones are slow, so they are tried only while the error falls."""
+    """The penalty with the least five-fold error. Small ones are slow, and are left out if larger ones overfit."""
     if not (folds := split(y, groups, INNER_FOLDS, seed=0)):
         return mean(X, y, groups)
     penalties = _LASSO_PENALTIES * (np.abs((y - y.mean()) @ (X - X.mean(axis=0))).max() / len(X) or 1)
+    gram = X.shape[1] <= _MOST_FOR_GRAM
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` stands in for them
         for count in (20, 40):
-            fit = LassoCV(alphas=penalties[:count], cv=folds, n_jobs=-1).fit(X, y)
-            if fit.alpha_ > penalties[count - 3]:
+            fit = LassoCV(alphas=penalties[:count], cv=folds, precompute=gram, n_jobs=-1).fit(X, y)
+            errors = fit.mse_path_.mean(axis=1)
+            if errors[-3:].min() > OVERFITTED * errors.min():
                 break
         if fit.n_iter_ == fit.max_iter:
-            fit = Lasso(fit.alpha_, max_iter=_LASSO_STEPS).fit(X, y)
+            fit = Lasso(fit.alpha_, precompute=gram, max_iter=_LASSO_STEPS).fit(X, y)
     return Line(fit.coef_, fit.intercept_, fit.n_iter_ < _LASSO_STEPS)

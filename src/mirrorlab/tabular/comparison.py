@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from mirrorlab.linear.estimators import Certificate, MirrorClassifier, MirrorRegressor
 from mirrorlab.potentials import Potential
@@ -20,6 +20,8 @@ from mirrorlab.tabular.model import error_of, predictions
 from mirrorlab.tabular.reading.numerals import Numbers
 from mirrorlab.tabular.samples import Samples
 from mirrorlab.tabular.settings import FitSettings
+
+_THREAD_POOLS = ThreadpoolController()  # finding them takes longer than a small fit
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,6 @@ def _baseline(
     """Classes are fitted as ±1, each against the rest."""
     classes = classes_of(y)
     targets = [np.where(y == name, 1.0, -1.0) for name in (classes if len(classes) > 2 else classes[1:])] or [y]
-    with threadpool_limits(1):  # the lasso runs its folds in threads, which compete with those of BLAS
+    with _THREAD_POOLS.limit(limits=1):  # the lasso runs its folds in threads, which compete with those of BLAS
         coefficients, intercepts, converged = zip(*(method(X, target, groups) for target in targets), strict=True)
     return Fit(np.array(coefficients), np.array(intercepts), all(converged))

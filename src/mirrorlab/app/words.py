@@ -37,7 +37,7 @@ def parse(kind: type[Settings], words: Sequence[str]) -> Settings:
 
 def usage(kind: type[BaseModel]) -> str:
     lines = [kind.__doc__ or "", ""]
-    for key, field in kind.model_fields.items():
+    for key, field in sorted(kind.model_fields.items(), key=lambda item: not item[1].is_required()):
         default = "..." if field.is_required() or field.default in (None, (), "") else str(field.default).lower()
         lines.append(f"  {f'{key}={default}':<22} {field.description}")
     return "\n".join(lines)

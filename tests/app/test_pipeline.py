@@ -20,9 +20,9 @@ from conftest import ROOT, environment, shell
 from mlflow import MlflowClient
 
 from mirrorlab.app.commands import publish
+from mirrorlab.app.comparison.groups import collect
 from mirrorlab.app.exits import RunFailed
 from mirrorlab.deep import load_model
-from mirrorlab.studies.networks.runs import collect
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from linear_cases import POTENTIALS, system
 from references import power
 
 from mirrorlab import Entropy, PNorm
@@ -12,7 +11,6 @@ from mirrorlab.linear import descend, descent, project, solve
 from mirrorlab.linear._numerics import arrays, rowspace
 from mirrorlab.linear._numerics.symmetric import symmetric_product
 from mirrorlab.linear.problems import Design, Problem
-from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
 
 
 @given(st.floats(1.1, 3), st.integers(1, 20), st.integers(0, 100))
@@ -32,38 +30,6 @@ def test_q_2_reaches_the_projection_of_the_start(batch_size):
     X, y, start = problem = Design(weights=30, rows="gaussian").draw(5, seed=0)
     [path] = descend([problem], PNorm(2), [0.25], [1.0], 1000, batch_size)
     np.testing.assert_allclose(path.w, start + np.linalg.pinv(X) @ (y - X @ start), atol=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("q", "schedule", "loss", "status"),
-    [
-        (1.1, Schedule(0.01), 2e-12, "fitted"),
-        (2, Schedule(0.01), 2e-12, "fitted"),
-        (3, Schedule(0.001), 1.1e-2, "stopped short"),
-        (10, Schedule(0.0001, 0.999), 1.1e-1, "stopped short"),
-    ],
-)
-def test_the_published_protocol_ends_where_it_is_known_to(q, schedule, loss, status):
-    """The known losses come from other random data, so only their order of magnitude carries over."""
-    [cell] = run_sweep([Design().draw(100, seed=0)], PNorm(q), [schedule], Protocol(), seed=0)
-    assert loss / 5 < cell["metrics"]["final_loss"] < loss * 5
-    assert cell["status"] == status
-
-
-@pytest.mark.parametrize("name", POTENTIALS)
-def test_a_sweep_takes_any_potential(name):
-    X, y, start = problem = Problem(*system(name))
-    cells = run_sweep([problem] * 3, psi := POTENTIALS[name], [Schedule(1e-4)] * 3, Protocol(20), seed=0)
-    lr = 2e-4 / getattr(psi, "q", 1)  # the sweep's loss has no ½
-    np.testing.assert_allclose(cells[2]["weights"], solve(X, y, psi, start, lr=lr, max_iter=20).w, rtol=1e-7)
-
-
-@pytest.mark.parametrize("simplex", [False, True])
-def test_the_entropy_starts_positive_and_says_if_nothing_fits(simplex):
-    [cell] = run_sweep([Design(weights=30).draw(20, seed=0)], Entropy(simplex), [Schedule(0.01)], Protocol(50), seed=0)
-    assert min(cell["weights"]) > 0
-    assert cell["status"] == "stopped short"
-    assert cell["reason"].endswith("fit these data")
 
 
 @pytest.mark.parametrize("batch_size", [0, 1, 4])
@@ -132,14 +98,6 @@ def test_overflow_is_a_status_and_no_warning():
     X, y, start = problem = Design(weights=20).draw(2, seed=0)
     assert descend([problem], PNorm(1.01), [1e6], [1.0], 20)[0].diverged_at
     assert solve(X, y, PNorm(1.01), start, lr=1e6).status == "diverged"
-
-
-def test_a_diverged_cell_leaves_the_others_alone():
-    problem = Design(weights=20).draw(2, seed=0)
-    bad, good = run_sweep([problem] * 2, PNorm(1.5), [Schedule(1e3), Schedule(0.3)], Protocol(2000), seed=0)
-    assert (bad["status"], bad["metrics"], "weights" in bad) == ("diverged", {}, False)
-    assert good["status"] == "fitted"
-    assert [good] == run_sweep([problem], PNorm(1.5), [Schedule(0.3)], Protocol(2000), seed=0)
 
 
 def test_planted_weights_and_noise():

@@ -4,6 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
+
+from mirrorlab.stats import Estimate
 
 MISSING = "–"
 
@@ -30,6 +33,10 @@ class Mean:
     value: float | None
     interval: Sequence[float] | None
     spec: str = ".3g"
+
+    @classmethod
+    def of(cls, estimate: Estimate, spec: str = ".3g") -> Self:
+        return cls(estimate.mean, estimate.interval, spec)
 
     def __str__(self) -> str:
         ends = f" ({span(self.interval, self.spec)})" if self.interval else ""

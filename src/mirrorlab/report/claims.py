@@ -1,46 +1,70 @@
-"""The studies' own sections, and the one table of every claim that they checked."""
+"""The count and the tables of every claim that the studies checked, with each kind of claim apart."""
 
-from collections.abc import Mapping
-from importlib import import_module
-from importlib.util import find_spec
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
-from mirrorlab.files import Record
-from mirrorlab.report.cells import number
+from mirrorlab.findings import Claim, Kind, Verdict
+from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.parts import Section, Table
 
+ClaimsByStudy = Mapping[str, Sequence[Claim]]
 
-def study_section(name: str, result: Record) -> Section:
-    """What studies/NAME/section.py makes of the result. A study with no such file gets a table of its runs."""
-    module = f"mirrorlab.studies.{name}.section"
-    if find_spec(module):
-        return import_module(module).section(result)
-    keys = list(dict.fromkeys(key for run in result["runs"] for key in run["metrics"]))
-    rows = [
-        [run["name"], run["status"], *(number(run["metrics"].get(key), ".4g") for key in keys)]
-        for run in result["runs"]
-    ]
-    return Section(name, "", [Table(name, ["Run", "Outcome", *keys], rows)])
+_TITLES = {
+    Kind.THEOREM: "Theorems",
+    Kind.CODE: "Checks of our own code",
+    Kind.EMPIRICAL: "The papers' empirical claims",
+    Kind.UNSTATED: "Claims of no stated kind",
+}
+_FAILURES_FIRST = (Verdict.FAILS, Verdict.NOT_TESTED, Verdict.HOLDS)
 
 
-def all_claims(studies: Mapping[str, Record]) -> list[Record]:
-    return [{"study": name, **claim} for name, result in studies.items() for claim in result["claims"]]
+def count_claims(studies: ClaimsByStudy) -> dict[Kind, dict[Verdict, int]]:
+    """Only the kinds that occur."""
+    counts = Counter((claim.kind, claim.verdict) for claims in studies.values() for claim in claims)
+    by_kind = {kind: {verdict: counts[kind, verdict] for verdict in Verdict} for kind in Kind}
+    return {kind: verdicts for kind, verdicts in by_kind.items() if any(verdicts.values())}
 
 
-def claims_sections(studies: Mapping[str, Record]) -> list[Section]:
-    """One section, or none if nothing was claimed."""
-    claims = all_claims(studies)
-    rows = [
-        [
-            claim["claim"],
-            "holds" if claim["holds"] else "FAILS",
-            "not measured" if claim["measured"] is None else f"{claim['measured']:.3g}",
-            f"{'≥' if claim['at_least'] else '≤'} {claim['tolerance']:.3g}",
-            claim["study"],
-        ]
+def tally(counts: Mapping[Verdict, int]) -> str:
+    """Such as "3 hold, 1 fails, 2 not tested"."""
+    return ", ".join(
+        f"{count} {verdict if count == 1 else verdict.removesuffix('s')}" for verdict, count in counts.items()
+    )
+
+
+def tallies(studies: ClaimsByStudy) -> str:
+    return " ".join(f"{_TITLES[kind]}: {tally(counts)}." for kind, counts in count_claims(studies).items())
+
+
+def failures(studies: ClaimsByStudy) -> list[str]:
+    """A line for each claim that fails."""
+    return [
+        f"“{claim.claim.rstrip('.')}” [{claim.source or study}] fails. {claim.evidence}".rstrip()
+        for study, claims in studies.items()
         for claim in claims
+        if claim.verdict == Verdict.FAILS
     ]
-    failed = [claim["claim"].rstrip(".") for claim in claims if not claim["holds"]]
-    finding = f"{len(claims) - len(failed)} of {len(claims)} claims hold, each measured on these runs."
-    finding += f" These fail: {'; '.join(failed)}." if failed else ""
-    table = Table("claims", ["Claim", "Verdict", "Measured", "Tolerance", "Study"], rows)
-    return [Section("Checked claims", finding, [table])] if claims else []
+
+
+def claims_sections(studies: ClaimsByStudy) -> list[Section]:
+    """One section with a table for each kind, or none if nothing was claimed."""
+    listed = [(study, claim) for study, claims in studies.items() for claim in claims]
+    listed.sort(key=lambda pair: _FAILURES_FIRST.index(pair[1].verdict))
+    tables = [_table(kind, (pair for pair in listed if pair[1].kind == kind)) for kind in count_claims(studies)]
+    return [Section("Which claims hold?", tallies(studies), tables)] if tables else []
+
+
+def _table(kind: Kind, claims: Iterable[tuple[str, Claim]]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            f"{claim.claim.rstrip('.')}{f' [{claim.source}]' if claim.source else ''}. {claim.evidence}".rstrip(),
+            str(claim.verdict).upper() if claim.verdict == Verdict.FAILS else str(claim.verdict),
+            Number(claim.measured),
+            "" if claim.tolerance is None else "≥" if claim.at_least else "≤",
+            Number(claim.tolerance),
+            study,
+        ]
+        for study, claim in claims
+    ]
+    header = ["Claim", "Verdict", "Measured", "Must be", "Tolerance", "Study"]
+    return Table(f"claims_{kind.name.lower()}", header, rows, f"{_TITLES[kind]}.")

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import SupportsFloat
 
 from mirrorlab.files import write_text
 from mirrorlab.report.cells import MISSING, Cell, Mean, Number
@@ -30,7 +32,7 @@ def _split(title: str, cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[ob
         yield title, cells
         return
     values = [cell.value if isinstance(cell, Number | Mean) else cell for cell in cells]
-    yield title, [None if isinstance(value, str) else value for value in values]
+    yield title, [value if isinstance(value, SupportsFloat) and not math.isnan(value) else None for value in values]
     if any(isinstance(cell, Mean) for cell in cells):
         intervals = [(isinstance(cell, Mean) and cell.interval) or (None, None) for cell in cells]
         yield f"{title}, low", [low for low, _ in intervals]

@@ -20,8 +20,9 @@ from typing import NamedTuple
 from mirrorlab.app import version
 from mirrorlab.app.config import Settings, compose
 from mirrorlab.app.exits import RunFailed, short_errors
-from mirrorlab.app.overview.outputs import write_outputs
+from mirrorlab.app.overview import write_outputs
 from mirrorlab.app.overview.published import read_published, write_published
+from mirrorlab.app.overview.results import Results
 from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
 from mirrorlab.app.runner import train_networks
 from mirrorlab.app.signals import Paused
@@ -32,7 +33,7 @@ from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.models import DEFAULT_MODEL
 from mirrorlab.errors import InputError
 from mirrorlab.files import Record, write_json, write_text
-from mirrorlab.studies.networks.results import Results
+from mirrorlab.studies.networks.results import NetworkResults, NetworkStudy
 
 # A turn leaves time to start up, to finish an epoch, and to save or analyse the network.
 TURN_SECONDS = 8 * 60
@@ -72,8 +73,8 @@ class Campaign:
     def _compose(self, study: str, *overrides: str) -> Settings:
         return compose([f"study={study}", *self.overrides, *overrides])
 
-    def _describe(self, study: str) -> Record:
-        return describe_study(self.settings[study])
+    def _describe(self, study: str) -> NetworkStudy:
+        return NetworkStudy.model_validate(describe_study(self.settings[study]))
 
     @cached_property
     def images(self) -> ImageSet:
@@ -96,7 +97,7 @@ class Campaign:
             )
             for name, words in commands.items()
         }
-        for seed in self._describe("paper")["seeds"]:
+        for seed in self._describe("paper").seeds:
             for study in ("fast", "paper"):
                 for name in reversed(self.settings[study]):  # l1 takes longest
                     file = self.folder / "runs" / f"{study}-{name}-{seed}.json"
@@ -146,14 +147,14 @@ class Campaign:
         folder = self.scratch / file.stem
         result = self._train(self.settings[study][name], seed, folder, deadline)
         # Measured now, because the weights are too large to keep in git.
-        result["distances"] = measure(folder, self._describe(study))
+        result["distances"] = [vars(row) for row in measure(folder, self._describe(study))]
         result["curve"] = [{key: round(value, 5) for key, value in row.items()} for row in result["curve"]]
         write_json(file, result, indent=None)
 
-    def recorded(self) -> list[Results]:
+    def recorded(self) -> list[NetworkResults]:
         """The runs so far. One made under other settings must not be averaged with the rest."""
         studies = [found for study in STUDIES if (found := read_published(self.folder, self._describe(study)))]
-        for config in (run["config"] for results in studies for run in results.networks):
+        for config in (run.config.model_dump() for results in studies for run in results.networks):
             study, name = config["study"], config["potential"]["name"]
             now = self.settings[study][name].network_job([]) if name in self.settings[study] else {}
             made = {"model": DEFAULT_MODEL, **config}  # mirrorlab 0.1.0 had no other
@@ -170,7 +171,7 @@ class Campaign:
             shutil.copy(HOME / "README.md", self.readme)
         write_published(studies, self.folder, self.readme)
         for results in studies:
-            write_outputs(results, self.scratch / f"report-{results.study['study']}")
+            write_outputs(Results(results), self.scratch / f"report-{results.study.study}")
         print(f"Wrote {self.folder / 'cifar10.csv'} and {self.readme}. The full reports are in {self.scratch}.")
 
 

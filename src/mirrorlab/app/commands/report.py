@@ -24,10 +24,10 @@ def report(arguments: list[str]) -> None:
 
 def _write(folders: list[Path], out: Path | None) -> None:
     # Imported once the arguments are known to be good, so that --help answers at once.
-    from mirrorlab.files import write_json
+    from mirrorlab.app.comparison import page
+    from mirrorlab.app.comparison.groups import collect
+    from mirrorlab.files import write_model
     from mirrorlab.report.page import write_page
-    from mirrorlab.studies.networks import runs_page
-    from mirrorlab.studies.networks.runs import collect
 
     taken = out and [name for name in (_PAGE, "figures", "tables") if (out / name).exists()]
     if out and taken and not (out / _SUMMARY).exists():
@@ -36,20 +36,18 @@ def _write(folders: list[Path], out: Path | None) -> None:
     if not found.groups and not found.problems:
         raise InputError(f"no training runs in {where}")
 
-    cautions = runs_page.cautions(found)
     if found.groups:
-        table = runs_page.means_table(found.groups)
+        table = page.means_table(found.groups)
         print(_aligned([table.header, *table.rows]), table.note, sep="\n")
-    for line in (*cautions, *(f"{each.status}: {each.path}: {each.detail}" for each in found.problems)):
+    for line in (*page.cautions(found), *(f"{each.status}: {each.path}: {each.detail}" for each in found.problems)):
         print(line)
 
     out = out or new_folder(Path("runs"), "report")
-    problems = [vars(problem) | {"path": str(problem.path)} for problem in found.problems]
-    write_json(out / _SUMMARY, {"groups": [group.plain() for group in found.groups], "problems": problems})
-    for name in runs_page.EXPORTS:
+    write_model(out / _SUMMARY, page.summarize(found))
+    for name in page.EXPORTS:
         (out / name).unlink(missing_ok=True)
     intro = f"Runs: {sum(len(group.runs) for group in found.groups)}. Groups: {len(found.groups)}. From {where}."
-    write_page(out / _PAGE, "Training runs", intro, runs_page.sections(found), export=True, problems=cautions)
+    write_page(out / _PAGE, "Training runs", intro, page.sections(found))
     print(f"Report: {out / _PAGE}")
 
 

@@ -65,7 +65,5 @@ def _report(name: str, folder: Path) -> None:
     job = result.config
     settings = ", ".join(f"{key}={value}" for key, value in job.settings.items())
     intro = f"Seeds {job.seeds[0]} to {job.seeds[-1]}. Code: {result.code_version}. Settings: {settings}."
-    write_page(
-        folder / "report.html", name, intro, [study_section(result), *claims_sections({name: result.model_dump()})]
-    )
+    write_page(folder / "report.html", name, intro, [study_section(result), *claims_sections({name: result.claims})])
     print(f"Report: {folder / 'report.html'}")

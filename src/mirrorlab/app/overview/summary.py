@@ -1,71 +1,100 @@
-"""The study's numbers as plain data. The tables are made from this, so the two can't disagree."""
+"""The report's numbers as files: summary.json, and the metrics and curves that DVC shows."""
 
-import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 
-from mirrorlab.files import Record
-from mirrorlab.outcome import FITTED
-from mirrorlab.report.claims import all_claims
-from mirrorlab.stats import interval
+from mirrorlab.app.overview.results import Results
+from mirrorlab.files import write_model
+from mirrorlab.report.claims import count_claims, tally
+from mirrorlab.report.spreadsheet import write_csv
+from mirrorlab.studies.linear_sweep import Cell
 from mirrorlab.studies.networks.generalization import compare
 from mirrorlab.studies.networks.nearest import tabulate
 from mirrorlab.studies.networks.optimizers import compare_optimizers
-from mirrorlab.studies.networks.results import Results
+from mirrorlab.studies.networks.results import NetworkResults, finite, fitted, mean_accuracy, mean_metric, outcome
+from mirrorlab.studies.networks.weights import mean_pruning
 
 
-def summarize(results: Results) -> Record:
-    first = results.networks[0]
+def write_summary(results: Results, folder: Path) -> None:
+    write_model(folder / "summary.json", summarize(results))
+    write_model(folder / "metrics.json", _metrics(results))
+    _write_curves(results, folder / "plots")
+
+
+def summarize(results: Results) -> dict[str, object]:
+    """docs/pipeline.md explains each key."""
+    networks, claims = results.networks, results.claims
     return {
-        "study": results.study["study"],
-        **{key: first[key] for key in ("data", "data_hash", "held_out", "parameters")},
-        "departures": results.departures,
-        "scaled": results.recipe["scaled"],
+        "claim_counts": {kind.name.lower(): counts for kind, counts in count_claims(claims).items()},
+        "study": networks.study.study,
+        **networks.networks[0].model_dump(include={"data", "data_hash", "held_out", "parameters"}),
+        "departures": networks.changes,
+        "scaled": networks.recipe.scaled,
         "problems": results.problems(),
-        "networks": {name: _networks(results, name) for name in results.names},
-        "generalization": compare(results),
-        "nearest": tabulate(results),
-        "optimizers": compare_optimizers(results),
-        "claims": all_claims(results.studies),
+        "networks": {name: _potential(networks, name) for name in networks.names},
+        "generalization": compare(networks),
+        "nearest": tabulate(networks),
+        "optimizers": compare_optimizers(networks),
+        "claims": [{"study": study, **asdict(claim)} for study, found in claims.items() for claim in found],
         "studies": {
-            name: [{key: run[key] for key in ("name", "status", "params", "metrics")} for run in result["runs"]]
+            name: [
+                {"name": run.name, "status": run.status, "params": run.params, "metrics": run.metrics}
+                for run in result.runs
+            ]
             for name, result in results.studies.items()
         },
-        "linear": {
-            name: [{key: c[key] for key in ("samples", "ratio", "lr", "status")} | c["metrics"] for c in sweep["cells"]]
-            for name, sweep in results.linear.items()
-        },
+        "linear": {name: _cells(sweep.cells) for name, sweep in results.linear.sweeps.items()}
+        if results.linear
+        else {},
     }
 
 
-def _networks(results: Results, name: str) -> Record:
-    runs, finite, entry = results.runs(name), results.finite_runs(name), results.study["potentials"][name]
-    outcomes = [run["status"] for run in runs]
-    metrics = finite[0]["metrics"] if finite else {}
-    shown = ("seed", "status", "device", "precision", "together", "code_version")
+def _potential(results: NetworkResults, name: str) -> dict[str, object]:
+    runs = results.runs(name)
+    metrics = next((run.metrics.model_dump() for run in finite(runs)), {})
+    shown = {"seed", "status", "device", "precision", "together", "code_version"}
     return {
-        **{key: value for key, value in entry.items() if key not in ("name", "published_accuracy")},
-        "train": runs[0]["config"]["train"] if runs else None,
-        "outcome": ", ".join(f"{outcomes.count(kind)} {kind}" for kind in sorted(set(outcomes))) or "not run",
-        "fitted": outcomes.count(FITTED),
-        "mean": {key: statistics.fmean(run["metrics"][key] for run in finite) for key in metrics},
-        "interval": interval([results.accuracy(run) for run in finite], least_deviation=results.one_image),
+        **results.study.potentials[name].model_dump(exclude={"name", "published_accuracy"}),
+        "train": runs[0].config.train if runs else None,
+        "outcome": outcome(run.status for run in runs),
+        "fitted": len(fitted(runs)),
+        "mean": {key: mean_metric(runs, key).mean for key in metrics},
+        "interval": mean_accuracy(runs).interval,
         "published": results.published(name),
-        "pruning": results.pruning(name),
-        "runs": [{key: run[key] for key in shown} | run["metrics"] for run in runs],
+        "pruning": mean_pruning(runs),
+        "runs": [run.model_dump(include=shown) | run.metrics.model_dump() for run in runs],
     }
 
 
-def headline(summary: Record) -> Record:
+def _cells(cells: Sequence[Cell]) -> list[dict[str, object]]:
+    return [{"samples": c.samples, "ratio": c.ratio, "lr": c.lr, "status": c.status, **c.metrics} for c in cells]
+
+
+def _metrics(results: Results) -> dict[str, object]:
     """Few enough values for `dvc metrics show` to fit a terminal."""
-    key, networks = f"{summary['held_out']}_accuracy", summary["networks"]
-    fitted, total = (
-        sum(n["fitted"] for n in networks.values()),
-        sum(len(n["runs"]) for n in networks.values()),
-    )
+    networks = results.networks
+
+    def accuracy(name: str) -> float | str:
+        mean = mean_accuracy(runs := networks.runs(name)).mean
+        return outcome(run.status for run in runs) if mean is None else round(mean, 2)
+
     return {
-        "study": summary["study"] + " (changed)" * bool(summary["departures"]),
-        "data": summary["data"],
-        "potential": "scaled" if summary["scaled"] else "plain",
-        "fitted": f"{fitted} of {total}",
-        "claims_hold": f"{sum(claim['holds'] for claim in summary['claims'])} of {len(summary['claims'])}",
-        key: {name: round(n["mean"][key], 2) if n["mean"] else n["outcome"] for name, n in networks.items()},
+        "claims": {kind.name.lower(): tally(counts) for kind, counts in count_claims(results.claims).items()},
+        "study": networks.study.study + (" (changed)" if networks.changes else ""),
+        "data": networks.study.images,
+        "potential": "scaled" if networks.recipe.scaled else "plain",
+        "fitted": f"{len(fitted(networks.networks))} of {len(networks.networks)}",
+        f"{networks.held_out}_accuracy": {name: accuracy(name) for name in networks.names},
     }
+
+
+def _write_curves(results: Results, folder: Path) -> None:
+    """Long tables, so that dvc.yaml need not name the potentials. Each has the first seed or the compared n."""
+    firsts = {name: run for name in results.networks.names for run in results.networks.runs(name)[:1]}
+    epochs = [[name, row.epoch, row.loss, row.running_accuracy] for name, run in firsts.items() for row in run.curve]
+    write_csv(folder / "networks.csv", ["potential", "epoch", "loss", "running_accuracy"], epochs)
+    cells = results.linear.compared if results.linear else {}
+    points = [[name, point.iteration, point.loss] for name, cell in cells.items() for point in cell.curve]
+    # A log axis can't show 0.
+    write_csv(folder / "linear.csv", ["potential", "iteration", "loss"], filter(all, points))

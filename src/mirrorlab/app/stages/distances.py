@@ -5,24 +5,27 @@ from pathlib import Path
 
 from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
+from mirrorlab.deep.result import RESULT_FILE, Result
 from mirrorlab.deep.weights import read_weights
-from mirrorlab.files import Record, read_json, write_json
+from mirrorlab.files import read_model, write_model
 from mirrorlab.outcome import FITTED
 from mirrorlab.studies.networks.distances import distances
+from mirrorlab.studies.networks.results import Distance, Distances, NetworkStudy
 
 
 def run(layout: Layout) -> None:
-    study = read_json(layout.config("study"))
-    folders = [layout.network(name, seed) for name in study["potentials"] for seed in study["seeds"]]
-    write_json(layout.distances, {"rows": [row for folder in folders for row in measure(folder, study)]})
+    study = read_model(layout.config("study"), NetworkStudy)
+    folders = [layout.network(name, seed) for name in study.potentials for seed in study.seeds]
+    write_model(layout.distances, Distances([row for folder in folders for row in measure(folder, study)]))
 
 
-def measure(folder: Path, study: Record) -> list[Record]:
-    result = read_json(folder / "result.json")
-    if result["status"] != FITTED:
+def measure(folder: Path, study: NetworkStudy) -> list[Distance]:
+    result = Result.read(folder / RESULT_FILE)
+    if result.status != FITTED:
         return []
-    config, (final, blueprint, _) = result["config"], read_weights(folder)
-    start = replace(blueprint, model=study["model"]).build  # the settings choose what is imported, never a result
-    potentials = {name: build({"name": name, **entry}) for name, entry in study["potentials"].items()}
-    name, scaled = config["potential"]["name"], config["train"]["scaled"]
-    return distances(final, name, config["seed"], potentials, study["seeds"], start, scaled)
+    final, blueprint, _ = read_weights(folder)
+    start = replace(blueprint, model=study.model).build  # the settings choose what is imported, never a result
+    potentials = {
+        name: build(entry.model_dump(exclude={"published_accuracy"})) for name, entry in study.potentials.items()
+    }
+    return distances(result.config, final, potentials, study.seeds, start)

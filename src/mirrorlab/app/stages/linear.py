@@ -1,30 +1,37 @@
 """Run one potential's cells of the linear studies."""
 
+from dataclasses import asdict
+
 from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
-from mirrorlab.files import read_arrays, read_json, write_json
+from mirrorlab.files import read_arrays, read_model, write_model
 from mirrorlab.labels import numbers
 from mirrorlab.linear.problems import Problem
-from mirrorlab.studies.linear_sweep import Protocol, Schedule, run_sweep
+from mirrorlab.studies.linear_sweep import Sweep, SweepJob, run_sweep
 
 
-def run(layout: Layout, potential: str) -> None:
-    config = read_json(layout.config(f"linear-{potential}"))
-    psi = build(config["potential"])
-    problems = [Problem(**read_arrays(layout.problem(n))) for n in config["synthetic"]["samples"]]
-    schedules = [Schedule(**schedule) for schedule in config["schedules"]]
-    cells = run_sweep(problems, psi, schedules, Protocol(**config["linear"]), config["seed"])
-    write_json(layout.linear(potential), {"config": config, "code_version": code_version(), "cells": cells}, None)
+def run(layout: Layout, name: str) -> None:
+    job = read_model(layout.config(f"linear-{name}"), SweepJob)
+    potential = job.potential.model_dump()
+    problems = [Problem(**read_arrays(layout.problem(n))) for n in job.synthetic.samples]
+    cells = run_sweep(problems, build(potential), job.schedules, job.linear, job.seed)
+    write_model(layout.linear(name), Sweep(job, code_version(), cells), indent=None)
 
     tracker = Tracker("linear")
-    shared = {key: value for key, value in config.items() if key != "schedules"}
+    shared = {
+        "potential": potential,
+        "synthetic": asdict(job.synthetic),
+        "linear": asdict(job.linear),
+        "seed": job.seed,
+    }
     for cell in cells:
-        shown = numbers(config["potential"]) | {"n": cell["samples"]}
-        name = " ".join([potential, *(f"{key}={value:g}" for key, value in shown.items())])
-        own = {key: cell[key] for key in ("samples", "ratio", "lr", "decay")}
-        with tracker.run(name, shared | own, {"potential": potential, "data_hash": cell["data_hash"]}) as tracked:
-            tracked.log_curve(cell["curve"], "iteration")
-            tracked.end(cell)
-        print(f"{name}: {cell['status']} ({cell['reason']})")
+        title = " ".join(
+            [name, *(f"{key}={value:g}" for key, value in numbers(potential).items()), f"n={cell.samples}"]
+        )
+        own = {"samples": cell.samples, "ratio": cell.ratio, "lr": cell.lr, "decay": cell.decay}
+        with tracker.run(title, shared | own, {"potential": name, "data_hash": cell.data_hash}) as tracked:
+            tracked.log_curve([asdict(point) for point in cell.curve], "iteration")
+            tracked.finish(cell.status, cell.reason, cell.metrics)
+        print(f"{title}: {cell.status} ({cell.reason})")

@@ -1,35 +1,43 @@
 """Gather the result files into the summary, the figures and the page, and attach those to MLflow."""
 
-from mirrorlab.app.overview.outputs import write_outputs
+from mirrorlab.app.overview import write_outputs
+from mirrorlab.app.overview.results import Results
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.tracking import Tracker
-from mirrorlab.files import read_json
-from mirrorlab.studies.networks.results import Results
+from mirrorlab.deep.result import RESULT_FILE, Result
+from mirrorlab.files import read_json, read_model
+from mirrorlab.findings import AnyStudyResult
+from mirrorlab.report.claims import tallies
+from mirrorlab.studies.linear_sweep import Sweep
+from mirrorlab.studies.linear_sweep.results import LinearResults
+from mirrorlab.studies.networks.results import Distances, NetworkResults, NetworkStudy
 
 
 def run(layout: Layout) -> None:
-    study = read_json(layout.config("study"))
-    names, seeds = study["potentials"], study["seeds"]
-    others = read_json(layout.chosen_studies)
-    results = Results(
-        study,
-        linear={name: read_json(layout.linear(name)) for name in names},
-        networks=[read_json(layout.network(name, seed) / "result.json") for name in names for seed in seeds],
-        distances=read_json(layout.distances)["rows"],
-        studies={name: read_json(layout.study(name)) for name in others["studies"]},
-        rivals={
-            name: [read_json(layout.rival(name, seed) / "result.json") for seed in seeds]
-            for name in others["optimizers"]
-        },
-    )
+    results = read_results(layout)
     write_outputs(results, layout.results)
 
-    tags = {"study": study["study"], "data": study["images"], "data_hash": results.networks[0]["data_hash"]}
-    with Tracker(f"{study['study']}-{study['images']}").run("report", {"study": study["study"]}, tags) as tracked:
-        for figure in sorted(layout.results.glob("figures/*.png")):
-            tracked.attach(figure, "figures")
+    study = results.networks.study
+    tags = {"study": study.study, "data": study.images, "data_hash": results.networks.networks[0].data_hash}
+    with Tracker(f"{study.study}-{study.images}").run("report", {"study": study.study}, tags) as tracked:
         for name in ("report.html", "summary.json"):
             tracked.attach(layout.results / name)
-    for problem in results.problems():
-        print(problem)
-    print(f"Report: {layout.results / 'report.html'}")
+        for name in ("figures", "tables"):
+            tracked.attach(layout.results / name, name)
+    print(*results.problems(), tallies(results.claims), f"Report: {layout.results / 'report.html'}", sep="\n")
+
+
+def read_results(layout: Layout) -> Results:
+    study, chosen = read_model(layout.config("study"), NetworkStudy), read_json(layout.chosen_studies)
+    networks = [
+        Result.read(layout.network(name, seed) / RESULT_FILE) for name in study.potentials for seed in study.seeds
+    ]
+    baselines = {
+        name: [Result.read(layout.rival(name, seed) / RESULT_FILE) for seed in study.seeds]
+        for name in chosen["optimizers"]
+    }
+    return Results(
+        NetworkResults(study, networks, read_model(layout.distances, Distances).rows, baselines),
+        LinearResults({name: read_model(layout.linear(name), Sweep) for name in study.potentials}),
+        {name: read_model(layout.study(name), AnyStudyResult) for name in chosen["studies"]},
+    )

@@ -1,16 +1,21 @@
-"""The linear studies of Sahoo (2020): one potential, at every ratio of weights to samples."""
+"""The linear studies of Sahoo (2020): one potential, at every ratio of weights to samples.
+
+This file runs the sweep. `results` reads several potentials' sweeps together, for `claims` and `section`.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
+from mirrorlab.deep.job import PotentialConfig
 from mirrorlab.errors import require
-from mirrorlab.files import Record, digest
-from mirrorlab.linear._numerics.system import System
+from mirrorlab.files import digest
+from mirrorlab.linear import INFEASIBLE, project
 from mirrorlab.linear.descent import Curve, descend
-from mirrorlab.linear.problems import Problem
+from mirrorlab.linear.problems import Design, Problem
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, PNorm, Potential
 
@@ -41,19 +46,58 @@ class Schedule:
         require(0 < self.decay <= 1, "a linear decay", self.decay, "above 0 and at most 1")
 
 
+@dataclass(frozen=True)
+class SweepJob:
+    """All that decides one potential's sweep."""
+
+    potential: PotentialConfig
+    schedules: list[Schedule]  # one for each number of samples
+    synthetic: Design
+    linear: Protocol
+    seed: int
+
+
+@dataclass(frozen=True)
+class Point:
+    iteration: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The run on one problem. One that diverged has no metrics and no weights."""
+
+    samples: int
+    ratio: float  # of weights to samples
+    lr: float
+    decay: float
+    data_hash: str
+    curve: list[Point]
+    status: str
+    reason: str
+    metrics: dict[str, float] = field(default_factory=dict)  # final_loss, relative_residual and the weights' norms
+    weights: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One potential's result file."""
+
+    config: SweepJob
+    code_version: str
+    cells: list[Cell]
+
+
 def run_sweep(
     problems: Sequence[Problem], psi: Potential, schedules: Sequence[Schedule], protocol: Protocol, seed: int
-) -> list[Record]:
+) -> list[Cell]:
     """One cell for each problem. A cell that diverges says so, and the others go on."""
     divisor = psi.q if isinstance(psi, PNorm) else 1
     rates = [protocol.rate_factor * schedule.rate / divisor for schedule in schedules]
     decays = [schedule.decay for schedule in schedules]
     started = [_within_domain(problem, psi) for problem in problems]
     paths = descend(started, psi, rates, decays, protocol.iterations, protocol.batch_size, seed)
-    return [
-        {"lr": rate, "decay": decay, **_cell(problem, psi, path)}
-        for problem, path, rate, decay in zip(problems, paths, rates, decays, strict=True)
-    ]
+    return [_cell(psi, *run) for run in zip(problems, paths, rates, decays, strict=True)]
 
 
 def _within_domain(problem: Problem, psi: Potential) -> Problem:
@@ -64,30 +108,20 @@ def _within_domain(problem: Problem, psi: Potential) -> Problem:
     return problem._replace(start=sizes / sizes.sum() if psi.simplex else sizes)
 
 
-def _cell(problem: Problem, psi: Potential, path: Curve) -> Record:
+def _cell(psi: Potential, problem: Problem, path: Curve, rate: float, decay: float) -> Cell:
     samples, weights = problem.X.shape
-    cell: Record = {
-        "samples": samples,
-        "ratio": weights / samples,
-        "data_hash": digest(*problem),
-        "curve": [{"iteration": i, "loss": loss} for i, loss in zip(path.iterations, path.losses, strict=True)],
-    }
+    curve = [Point(*point) for point in zip(path.iterations, path.losses, strict=True)]
+    cell = partial(Cell, samples, weights / samples, rate, decay, digest(*problem), curve)
     if path.diverged_at is not None:
-        reason = f"the loss had blown up by iteration {path.diverged_at}"
-        return {**cell, "status": DIVERGED, "reason": reason, "metrics": {}}
+        return cell(DIVERGED, f"the loss had blown up by iteration {path.diverged_at}")
     residual = math.sqrt(path.losses[-1]) / float(np.linalg.norm(problem.y))
     norms = {f"l{order}_norm": float(np.linalg.norm(path.w, float(order))) for order in ("1", "2", "inf")}
     reason = f"the relative residual ended at {residual:.1e}"
     if (
         residual > FITTED_RESIDUAL
         and isinstance(psi, Entropy)
-        and System(problem.X, problem.y, psi, None, 0).aim_inside_domain()
+        and project(problem.X, problem.y, psi, max_iter=1).status == INFEASIBLE
     ):
         reason += f", and no {'weights on the simplex' if psi.simplex else 'positive weights'} fit these data"
-    return {
-        **cell,
-        "status": FITTED if residual <= FITTED_RESIDUAL else STOPPED_SHORT,
-        "reason": reason,
-        "metrics": {"final_loss": path.losses[-1], "relative_residual": residual, **norms},
-        "weights": path.w.tolist(),
-    }
+    metrics = {"final_loss": path.losses[-1], "relative_residual": residual, **norms}
+    return cell(FITTED if residual <= FITTED_RESIDUAL else STOPPED_SHORT, reason, metrics, path.w.tolist())

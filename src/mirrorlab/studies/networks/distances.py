@@ -5,34 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from torch import Tensor, nn
 
 from mirrorlab.deep.analysis import distance
-from mirrorlab.files import Record
+from mirrorlab.deep.job import RunConfig
 from mirrorlab.potentials import Potential
+from mirrorlab.studies.networks.results import Distance
 
 
 def distances(
+    run: RunConfig,
     final: Mapping[str, Tensor],
-    own_potential: str,
-    own_seed: int,
     potentials: Mapping[str, Potential],
     seeds: Sequence[int],
     start_for: Callable[[int], nn.Module],
-    scaled: bool,
-) -> list[Record]:
+) -> list[Distance]:
     """D_ψ(final, start) from a run's own start under every ψ, and from every start under its own ψ."""
-    rows = []
+    rows, own = [], run.potential.name
     for seed in seeds:
         start = start_for(seed)
         ends = [final[name].cpu().contiguous() for name, _ in start.named_parameters()]
         begins = [p.detach() for p in start.parameters()]
-        for name in potentials if seed == own_seed else [own_potential]:
-            value = distance(potentials[name], scaled, ends, begins)
-            rows.append(
-                {
-                    "potential": own_potential,
-                    "seed": own_seed,
-                    "under": name,
-                    "start": seed,
-                    "distance": value,
-                }
-            )
+        for name in potentials if seed == run.seed else [own]:
+            rows.append(Distance(own, run.seed, name, seed, distance(potentials[name], run.train.scaled, ends, begins)))
     return rows

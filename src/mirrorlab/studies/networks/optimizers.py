@@ -1,84 +1,104 @@
 """Do adaptive optimizers give networks that generalize worse than SGD's?"""
 
-import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import cycle
 
-from mirrorlab.files import Record
-from mirrorlab.outcome import FITTED
-from mirrorlab.report.cells import number, span
+from mirrorlab.deep.result import Result
+from mirrorlab.findings import GISELSSON, Claim, Kind, Verdict
+from mirrorlab.report.cells import Cell, Mean, Number
 from mirrorlab.report.drawing import BLACK, BROWN, GREY, colour
-from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.report.spread import verdict
-from mirrorlab.stats import ALPHA, interval
-from mirrorlab.studies.networks.figures import training_plate
-from mirrorlab.studies.networks.generalization import FEWEST_SEEDS
-from mirrorlab.studies.networks.results import Results
+from mirrorlab.report.parts import Section, Table
+from mirrorlab.stats import Estimate, Relation
+from mirrorlab.studies.networks.accuracy import curves_plate
+from mirrorlab.studies.networks.results import NetworkResults, accuracy_gap, fitted, mean_accuracy, mean_metric
 
 SGD = "l2"
 
 
-def compare_optimizers(results: Results) -> Record:
-    """Each optimizer's means, and its gap to SGD over the seeds at which both fit."""
-    everyone = {SGD: results.runs(SGD), **results.rivals}
-    sgd = {run["seed"]: results.accuracy(run) for run in everyone[SGD] if run["status"] == FITTED}
-    summary = {}
-    for name, runs in everyone.items():
-        if not runs:
-            continue
-        fitted = [run for run in runs if run["status"] == FITTED]
-        gaps = [results.accuracy(run) - sgd[run["seed"]] for run in fitted if run["seed"] in sgd and name != SGD]
-        summary[name] = {
-            "lr": runs[0]["config"]["train"]["lr"],
-            "runs": len(runs),
-            "fitted": len(fitted),
-            "epochs": statistics.fmean(run["metrics"]["epochs"] for run in fitted) if fitted else None,
-            "accuracy": statistics.fmean(map(results.accuracy, fitted)) if fitted else None,
-            "pairs": len(gaps),
-            "gap": statistics.fmean(gaps) if gaps else None,
-            "gap_interval": interval(gaps, ALPHA / max(len(results.rivals), 1), results.one_image),
-        }
-    return summary
+@dataclass(frozen=True)
+class OptimizerSummary:
+    """Means over the runs that fit, and the gap in accuracy to SGD over the seeds on which both fit."""
+
+    lr: float
+    runs: int
+    fitted: int
+    epochs: float | None
+    accuracy: float | None
+    pairs: int
+    gap: float | None
+    gap_interval: tuple[float, float] | None
 
 
-def optimizers_section(results: Results, summary: Record) -> Section:
-    held, entries = results.held_out, summary["optimizers"]
-    header = ["Optimizer", "Rate", "Fitted", "Epochs", f"{held.capitalize()} (%)", "Gap to SGD (points)", "Interval"]
-    rows = [
+def compare_optimizers(results: NetworkResults) -> dict[str, OptimizerSummary]:
+    gaps, summaries = _gaps(results), {}
+    for name, runs in _everyone(results).items():
+        good, gap = fitted(runs), gaps.get(name, Estimate(None, None))
+        means = mean_metric(good, "epochs").mean, mean_accuracy(good).mean
+        lr = runs[0].config.train.lr
+        summaries[name] = OptimizerSummary(lr, len(runs), len(good), *means, gap.count, gap.mean, gap.interval)
+    return summaries
+
+
+def claims(results: NetworkResults) -> list[Claim]:
+    """It holds if some optimizer is clearly behind SGD, and fails if all are clearly ahead."""
+    relations = {gap.relation for gap in _gaps(results).values()}
+    if Relation.LOWER in relations:
+        verdict = Verdict.HOLDS
+    else:
+        verdict = Verdict.FAILS if relations == {Relation.HIGHER} else Verdict.NOT_TESTED
+    text = "Networks that adaptive optimizers train can generalize worse than SGD's"
+    evidence = _finding(results) or "No other optimizer was run."
+    return [Claim(text, kind=Kind.EMPIRICAL, source=GISELSSON, evidence=evidence, verdict=verdict)]
+
+
+def section(results: NetworkResults) -> Section:
+    header = ["Optimizer", "Rate", "Runs", "Fitted", "Epochs", f"{results.held_out.capitalize()} (%)", "Gap to SGD"]
+    rows: list[list[Cell]] = [
         [
             _title(name),
-            f"{entry['lr']:g}",
-            f"{entry['fitted']} of {entry['runs']}",
-            number(entry["epochs"], ".1f"),
-            number(entry["accuracy"], ".2f"),
-            number(entry["gap"], "+.2f"),
-            span(entry["gap_interval"], "+.2f"),
+            Number(entry.lr, "g"),
+            entry.runs,
+            entry.fitted,
+            Number(entry.epochs, ".1f"),
+            Number(entry.accuracy, ".2f"),
+            Mean(entry.gap, entry.gap_interval, "+.2f"),
         ]
-        for name, entry in entries.items()
+        for name, entry in compare_optimizers(results).items()
     ]
     note = (
         "The same network, starts, batches and stopping rule, so training accuracy is matched. Means are over the runs "
-        "that fit. The paired t intervals hold together with 95% confidence."
+        "that fit. Gaps are in points, and their paired t intervals hold together with 95% confidence."
     )
-    finding = " ".join(_outcome(name, entries[name], held) for name in results.rivals)
-    parts = (Table("optimizers", header, rows, note), _curves(results))
-    return Section("Do adaptive optimizers give worse networks?", finding, parts)
+    colours = cycle((BLACK, GREY, BROWN))
+    series = [
+        (_title(name), runs, colour(SGD) if name == SGD else next(colours)) for name, runs in _everyone(results).items()
+    ]
+    parts = (Table("optimizers", header, rows, note), curves_plate("optimizer_curves", results, series))
+    return Section("Do adaptive optimizers give worse networks?", _finding(results), parts)
+
+
+def _everyone(results: NetworkResults) -> dict[str, Sequence[Result]]:
+    return {name: runs for name, runs in {SGD: results.runs(SGD), **results.baselines}.items() if runs}
+
+
+def _gaps(results: NetworkResults) -> dict[str, Estimate]:
+    sgd, baselines = results.runs(SGD), results.baselines
+    return {name: accuracy_gap(runs, sgd, len(baselines)) for name, runs in baselines.items()}
 
 
 def _title(name: str) -> str:
     return f"SGD ({SGD})" if name == SGD else name.capitalize()
 
 
-def _outcome(name: str, entry: Record, held: str) -> str:
-    if entry["gap"] is None:
-        return f"{_title(name)} is not compared, as that needs a seed at which it and {SGD} both fit."
-    gap = f"{number(entry['gap'], '+.2f')} points"
-    if entry["pairs"] < FEWEST_SEEDS:
-        return f"{_title(name)}'s {held} accuracy is {gap} from SGD's, on too few seeds to judge."
-    return f"{_title(name)}'s {held} accuracy is {verdict(entry['gap_interval'])} SGD's ({gap})."
-
-
-def _curves(results: Results) -> Plate:
-    series = [(_title(SGD), results.runs(SGD), colour(SGD))] if results.runs(SGD) else []
-    colours = cycle((BLACK, GREY, BROWN))
-    series += [(_title(name), runs, next(colours)) for name, runs in results.rivals.items()]
-    return training_plate("optimizer_curves", results, series)
+def _finding(results: NetworkResults) -> str:
+    sentences = []
+    for name, gap in _gaps(results).items():
+        subject, points = f"{_title(name)}'s {results.held_out} accuracy", f"{Number(gap.mean, '+.2f')} points"
+        if gap.mean is None:
+            sentences.append(f"{_title(name)} is not compared, as that needs a seed at which it and {SGD} both fit.")
+        elif gap.interval is None:
+            sentences.append(f"{subject} is {points} from SGD's, on too few seeds to judge.")
+        else:
+            sentences.append(f"{subject} is {gap.relation} SGD's ({points}).")
+    return " ".join(sentences)

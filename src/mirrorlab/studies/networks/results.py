@@ -1,118 +1,157 @@
-"""The result files of one study, and the questions that every part of the report asks of them."""
+"""The runs of one network study, and their means over seeds."""
 
-import statistics
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from mirrorlab.files import Record
+from pydantic import BaseModel
+
+from mirrorlab.deep.job import DEFAULT_MODEL, PotentialConfig
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.result import Result
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.stats import Estimate, paired_gap, pool
 
-# The published comparison of potentials is at 100 samples.
-_COMPARED_SAMPLES = 100
+PUBLISHED_IMAGES = "CIFAR-10"
+PUBLISHED_EXPONENTS = {"l1": 1.1, "l2": 2.0, "l3": 3.0, "linf": 10.0}
+FEWEST_SEEDS = 3  # on which two methods both fit, before their gap is judged
+
+
+class StudiedPotential(PotentialConfig):
+    published_accuracy: float | None = None
+
+
+class NetworkStudy(BaseModel, frozen=True):
+    """Which networks a study trains: one for each potential and seed."""
+
+    study: str
+    images: str
+    model: str = DEFAULT_MODEL
+    seeds: list[int]
+    potentials: dict[str, StudiedPotential]
 
 
 @dataclass(frozen=True)
-class Results:
-    study: Record
-    networks: list[Record]
-    distances: list[Record]
-    linear: dict[str, Record] = field(default_factory=dict)
-    studies: dict[str, Record] = field(default_factory=dict)
-    rivals: dict[str, list[Record]] = field(default_factory=dict)  # networks by another optimizer
+class Distance:
+    """D_ψ(final, start), where ψ is `under`, from the start of seed `start` to the run of `potential` and `seed`."""
+
+    potential: str
+    seed: int
+    under: str
+    start: int
+    distance: float
+
+
+@dataclass(frozen=True)
+class Distances:
+    rows: list[Distance]
+
+
+@dataclass(frozen=True)
+class NetworkResults:
+    study: NetworkStudy
+    networks: Sequence[Result]  # trained by mirror descent
+    distances: Sequence[Distance] = ()
+    baselines: Mapping[str, Sequence[Result]] = field(default_factory=dict)  # by other optimizers, such as Adam
 
     @property
     def names(self) -> list[str]:
-        return list(self.study["potentials"])
+        return list(self.study.potentials)
 
     @property
-    def model(self) -> str:
-        name = self.study.get("model", "resnet18")
-        return "ResNet-18" if name == "resnet18" else name
-
-    @property
-    def recipe(self) -> Record:
-        return self.networks[0]["config"]["train"]
+    def recipe(self) -> Recipe:
+        return self.networks[0].config.train
 
     @property
     def held_out(self) -> str:
-        """ "test", or "validation" while tuning."""
-        return self.networks[0]["held_out"]
+        """Either "test", or "validation" while tuning."""
+        return self.networks[0].held_out
 
     @property
-    def one_image(self) -> float:
-        """Accuracy moves in steps of this size, so equal values don't mean that there is no noise."""
-        return 100 / self.networks[0]["held_out_size"]
-
-    def label(self, name: str, *remarks: str) -> str:
-        return label({"name": name, **self.study["potentials"][name]}, *remarks)
-
-    def network_label(self, name: str) -> str:
-        return self.label(name, "scaled") if self.recipe["scaled"] else self.label(name)
+    def changes(self) -> list[str]:
+        """The settings that differ from the study's own, as key=value."""
+        return sorted({change for run in self.networks for change in run.config.changes})
 
     @property
-    def departures(self) -> list[str]:
-        """Settings that differ from the study's own."""
-        return sorted({change for run in self.networks for change in run["config"]["departures"]})
+    def model(self) -> str:
+        return "ResNet-18" if self.study.model == DEFAULT_MODEL else self.study.model
 
     @property
-    def as_published(self) -> bool:
-        return self.study["study"] == "paper" and not self.departures
+    def heading(self) -> str:
+        return f"{self.model} on {self.study.images}, study={self.study.study}"
+
+    @property
+    def off_protocol(self) -> str:
+        """Why these runs can't test a claim about the published protocol, or nothing if they can."""
+        if self.study.images != PUBLISHED_IMAGES:
+            return f"It is a claim about {PUBLISHED_IMAGES}, and these runs are on {self.study.images}."
+        potentials = self.study.potentials
+        edited = any(
+            potentials[name].arguments != {"q": q} for name, q in PUBLISHED_EXPONENTS.items() if name in potentials
+        )
+        if self.study.study != "paper" or self.changes or edited:
+            return "It is a claim about the published protocol, which only an unchanged study=paper follows."
+        return ""
 
     def published(self, name: str) -> float | None:
-        """The published accuracy, which is for CIFAR-10's test set under one protocol."""
-        return self.study["potentials"][name]["published_accuracy"] if self.as_published else None
+        """A potential's published accuracy, if these runs can be set beside it."""
+        return None if self.off_protocol else self.study.potentials[name].published_accuracy
 
-    def runs(self, name: str) -> list[Record]:
-        return [run for run in self.networks if run["config"]["potential"]["name"] == name]
+    def label(self, name: str) -> str:
+        return label(self.study.potentials[name].model_dump(), *(["scaled"] if self.recipe.scaled else []))
 
-    def finite_runs(self, name: str) -> list[Record]:
-        return [run for run in self.runs(name) if run["status"] != DIVERGED]
-
-    def pruning(self, name: str) -> list[Record]:
-        """The mean accuracy at each share of weights pruned."""
-        return [
-            {"percent": rows[0]["percent"], "accuracy": statistics.fmean(row["accuracy"] for row in rows)}
-            for rows in zip(*(run["pruning"] for run in self.finite_runs(name)), strict=True)
-        ]
-
-    def accuracy(self, run: Record) -> float:
-        return run["metrics"][f"{self.held_out}_accuracy"]
-
-    @property
-    def sample_counts(self) -> list[int]:
-        return sorted(cell["samples"] for cell in self.linear[self.names[0]]["cells"])
-
-    @property
-    def compared_samples(self) -> int:
-        return min(self.sample_counts, key=lambda samples: abs(samples - _COMPARED_SAMPLES))
-
-    def cell(self, name: str, samples: int) -> Record:
-        return next(cell for cell in self.linear[name]["cells"] if cell["samples"] == samples)
+    def runs(self, name: str) -> list[Result]:
+        return [run for run in self.networks if run.config.potential.name == name]
 
     def problems(self) -> list[str]:
-        """What a reader must know before trusting the tables."""
-        networks = [
-            f"{self.network_label(name)}, seed {run['seed']}, {run['status']}: {run['reason']}."
-            for name in self.names
-            for run in self.runs(name)
-            if run["status"] != FITTED
-        ]
-        networks += [
-            f"{name.capitalize()}, seed {run['seed']}, {run['status']}: {run['reason']}."
-            for name, runs in self.rivals.items()
+        """A line for each run that did not fit."""
+        methods = {self.label(name): self.runs(name) for name in self.names}
+        methods |= {name.capitalize(): list(runs) for name, runs in self.baselines.items()}
+        return [
+            f"{method}, seed {run.seed}, {run.status}: {run.reason}."
+            for method, runs in methods.items()
             for run in runs
-            if run["status"] != FITTED
+            if run.status != FITTED
         ]
-        cells = [
-            f"Linear {self.label(name)}, n = {cell['samples']}, diverged: {cell['reason']}."
-            for name, sweep in self.linear.items()
-            for cell in sweep["cells"]
-            if cell["status"] == DIVERGED
-        ]
-        claims = [
-            f"A claim of the {name} study fails: {claim['claim'].rstrip('.')}."
-            for name, result in self.studies.items()
-            for claim in result["claims"]
-            if not claim["holds"]
-        ]
-        return networks + cells + claims
+
+
+def finite(runs: Iterable[Result]) -> list[Result]:
+    return [run for run in runs if run.status != DIVERGED]
+
+
+def fitted(runs: Iterable[Result]) -> list[Result]:
+    return [run for run in runs if run.status == FITTED]
+
+
+def outcome(statuses: Iterable[str]) -> str:
+    """Such as "2 fitted, 1 diverged"."""
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items()) or "not run"
+
+
+def mean_accuracy(runs: Sequence[Result]) -> Estimate:
+    """Of the runs that did not diverge, on the held-out images."""
+    return within(pool((run.accuracy for run in finite(runs)), least_deviation=_one_image(runs)), 0, 100)
+
+
+def mean_metric(runs: Sequence[Result], key: str) -> Estimate:
+    """Of the runs that did not diverge. `key` is a field of `Metrics`, none of which is ever negative."""
+    return within(pool(getattr(run.metrics, key) for run in finite(runs)), 0, float("inf"))
+
+
+def accuracy_gap(runs: Sequence[Result], baseline: Sequence[Result], comparisons: int) -> Estimate:
+    """In points, over the seeds on which both fit, so that the start, batches and training accuracy are matched."""
+    ours, theirs = ({run.seed: run.accuracy for run in fitted(each)} for each in (runs, baseline))
+    gap = paired_gap(ours, theirs, comparisons, _one_image(runs))
+    return gap if gap.count >= FEWEST_SEEDS else replace(gap, interval=None)
+
+
+def within(estimate: Estimate, least: float, most: float) -> Estimate:
+    """With its interval cut to the values that are possible."""
+    ends = estimate.interval
+    return replace(estimate, interval=ends and (max(ends[0], least), min(ends[1], most)))
+
+
+def _one_image(runs: Sequence[Result]) -> float:
+    """Accuracy moves in steps of this size, so seeds that tie don't mean that there is no noise."""
+    return 100 / runs[0].held_out_size if runs else 0

@@ -1,16 +1,17 @@
-"""The sections of `mirrorlab report`."""
+"""The sections and the summary of `mirrorlab report`."""
 
-import statistics
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
 
+from mirrorlab.app.comparison.groups import Collection, Group, shown
 from mirrorlab.outcome import FITTED
-from mirrorlab.report.cells import MISSING, number, span
-from mirrorlab.report.drawing import BLACK, colour, grid
-from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.studies.networks.runs import Collection, Group, shown
+from mirrorlab.report.cells import MISSING, Cell, Mean, Number
+from mirrorlab.report.drawing import BLACK, colour, grid, plain
+from mirrorlab.report.parts import Notice, Part, Plate, Section, Table
+from mirrorlab.studies.networks.accuracy import seconds_cell, seconds_note
+from mirrorlab.studies.networks.results import finite, mean_metric
 
 # The files that one report may export and the next may not.
 EXPORTS = [f"figures/{name}.{kind}" for name in ("accuracy", "loss") for kind in ("png", "pdf", "svg")]
@@ -22,12 +23,17 @@ _MOST_ROWS, _MOST_CURVES = 40, len(_MARKERS)  # more groups than this can't be t
 def sections(found: Collection) -> list[Section]:
     made = []
     if found.groups:
-        made = [Section("Accuracy", _finding(found.groups), [means_table(found.groups), *_figures(found.groups)])]
+        parts: list[Part] = [Notice("Read this first", cautions(found)), means_table(found.groups)]
+        parts += _figures(found.groups)
+        # A group's name already has the changes that it does not share.
+        shared = set.intersection(*(set(group.runs[0].config.changes) for group in found.groups))
+        made = [Section("Accuracy", _finding(found.groups), parts, changes=sorted(shared))]
     if found.problems:
         counts = Counter(problem.status for problem in found.problems)
         rows = [[problem.status, str(problem.path), problem.detail] for problem in found.problems]
         finding = ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
-        made.append(Section("Failed or left out", finding, [Table("problems", ["Status", "Where", "Why"], rows)]))
+        table = Table("problems", ["Status", "Where", "Why"], rows, "Runs that did not fit, or are not counted.")
+        made.append(Section("Failed or left out", finding, [table]))
     return [*made, _settings(found)] if found.groups else made
 
 
@@ -36,22 +42,21 @@ def cautions(found: Collection) -> list[str]:
     return [
         f"{group.name} pools runs of different code: {', '.join(versions)}."
         for group in found.groups
-        if len(versions := sorted({str(run.result.get("code_version")) for run in group.runs})) > 1
+        if len(versions := sorted({run.code_version for run in group.runs})) > 1
     ]
 
 
 def means_table(groups: Sequence[Group]) -> Table:
-    def mean(group: Group, metric: str, spec: str) -> str:
-        return number(statistics.fmean(group.values(metric)) if group.finite else None, spec)
-
-    header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "95% interval", "Train (%)", "Loss", "Epochs", "Seconds"]
-    specs = {"clean_train_accuracy": ".2f", "final_loss": ".3g", "epochs": ".1f", "seconds": ".1f"}
-    rows = [
-        [group.name, group.outcome, number(group.accuracy, ".2f"), span(group.bounds)]
-        + [mean(group, metric, spec) for metric, spec in specs.items()]
-        for group in groups
-    ]
-    note = "Means over seeds, with those that stopped short and without those that diverged. One seed has no interval."
+    header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "Train (%)", "Loss", "Epochs", "Seconds"]
+    specs = {"clean_train_accuracy": ".2f", "final_loss": ".3g", "epochs": ".1f"}
+    rows: list[list[Cell]] = []
+    for group in groups:
+        means = [Number(mean_metric(group.runs, key).mean, spec) for key, spec in specs.items()]
+        rows.append([group.name, group.outcome, Mean.of(group.accuracy, ".2f"), *means, seconds_cell(group.runs)])
+    note = (
+        "Means over seeds, with those that stopped short and without those that diverged. In brackets are 95% "
+        f"intervals, which need two seeds. {seconds_note([run for group in groups for run in group.runs])}"
+    )
     return Table("runs", header, rows, note)
 
 
@@ -62,19 +67,21 @@ def _held_out(groups: Sequence[Group]) -> str:
 def _finding(groups: Sequence[Group]) -> str:
     """Only groups that were scored on the same images are ranked."""
     by_data: dict[object, list[Group]] = {}
-    for group in sorted((group for group in groups if group.finite), key=lambda group: -(group.accuracy or 0)):
+    for group in sorted(
+        (group for group in groups if finite(group.runs)), key=lambda group: -(group.accuracy.mean or 0)
+    ):
         by_data.setdefault(group.settings["data_hash"], []).append(group)
     sentences = []
     for best, *others in by_data.values():
         verb = "has the highest mean" if others else "has a mean"
         text = f"On {best.settings['data']}, {best.name} {verb} {best.settings['held_out']} accuracy"
-        text += f"{',' if others else ' of'} {best.accuracy:.2f}% ({best.outcome})"
+        text += f"{',' if others else ' of'} {best.accuracy.mean:.2f}% ({best.outcome})"
         if others:
-            ends = [group.bounds for group in others]
-            if best.bounds is None or None in ends:
+            own, ends = best.accuracy.interval, [group.accuracy.interval for group in others]
+            if own is None or None in ends:
                 text += ", but a group with one seed has no interval to compare"
             else:
-                near = sum(end[1] >= best.bounds[0] for end in ends if end)
+                near = sum(end[1] >= own[0] for end in ends if end)
                 text += f". Its interval overlaps {near or 'none'} of the other {len(others)}"
         sentences.append(f"{text}.")
     return " ".join(sentences) or "Every run diverged."
@@ -88,19 +95,22 @@ def _settings(found: Collection) -> Section:
         + [shown(group.settings.get(key, MISSING)) for key in keys]
         for group in groups
     ]
-    tables = [Table("groups", ["Group", "Seeds", *keys], rows), Table("shared", ["Shared setting", "Value"], shared)]
+    tables = [
+        Table("groups", ["Group", "Seeds", *keys], rows, "The settings in which the groups differ."),
+        Table("shared", ["Shared setting", "Value"], shared, "The settings that all groups share."),
+    ]
     finding = f"The groups differ in {', '.join(keys)}." if keys else "The runs differ only by seed."
-    return Section("Settings", finding, tables)
+    return Section("Settings", finding, tables, shown=1)
 
 
 def _figures(groups: Sequence[Group]) -> list[Plate]:
-    finite = [group for group in groups if group.finite]
-    plates = [_accuracies(finite)] if 0 < len(finite) <= _MOST_ROWS else []
-    return [*plates, _curves(finite)] if 0 < len(finite) <= _MOST_CURVES else plates
+    drawn = [group for group in groups if finite(group.runs)]
+    plates = [_accuracies(drawn)] if 0 < len(drawn) <= _MOST_ROWS else []
+    return [*plates, _curves(drawn)] if 0 < len(drawn) <= _MOST_CURVES else plates
 
 
 def _label(group: Group) -> str:
-    return textwrap.fill(group.name, 48).replace("$", r"\$")  # Matplotlib reads $ as the start of maths
+    return plain(textwrap.fill(group.name, 48))
 
 
 def _accuracies(groups: Sequence[Group]) -> Plate:
@@ -108,10 +118,11 @@ def _accuracies(groups: Sequence[Group]) -> Plate:
     lines = 1 + max(label.count("\n") for label in labels)
     figure, [[panel]] = grid(1, 1, 1 + (0.15 + 0.18 * lines) * len(groups))
     for row, group in enumerate(groups):
-        for run in group.finite:
+        for run in finite(group.runs):
             panel.plot(run.accuracy, row, "o" if run.status == FITTED else "x", color="grey", markersize=4)
-        panel.plot(group.bounds or [], [row] * len(group.bounds or []), color="black", linewidth=1)
-        panel.plot(group.accuracy, row, "|", color="black", markersize=14, markeredgewidth=2)
+        if ends := group.accuracy.interval:
+            panel.plot(ends, [row, row], color="black", linewidth=1)
+        panel.plot(group.accuracy.mean, row, "|", color="black", markersize=14, markeredgewidth=2)
     panel.set_yticks(range(len(groups)), labels)
     panel.set(xlabel=f"{_held_out(groups)} accuracy (%)", ylim=(len(groups) - 0.5, -0.5))
     caption = "Each group's mean and its 95% interval. A dot is a seed that fitted, and a cross one that stopped short."
@@ -122,13 +133,30 @@ def _curves(groups: Sequence[Group]) -> Plate:
     lines = sum(1 + _label(group).count("\n") for group in groups)  # of the legend
     figure, [[panel]] = grid(1, 1, 3.4 + 0.15 * lines)
     for group, marker, line in zip(groups, _MARKERS, cycle(("-", "--", ":")), strict=False):
-        config = group.runs[0].result["config"]
-        color = colour(config["potential"]["name"]) if config.get("optimizer", "smd") == "smd" else BLACK
-        for run in group.finite:
-            epochs, losses = ([row[key] for row in run.result["curve"]] for key in ("epoch", "loss"))
-            name = _label(group) if run is group.finite[0] else None
+        config = group.runs[0].config
+        color = colour(config.potential.name) if config.optimizer == "smd" else BLACK
+        for place, run in enumerate(finite(group.runs)):
+            epochs, losses = [row.epoch for row in run.curve], [row.loss for row in run.curve]
+            name = None if place else _label(group)
             panel.plot(epochs, losses, line, marker=marker, markevery=[-1], color=color, label=name)
     panel.set(xlabel="Epoch", ylabel="Training loss", yscale="log")
     panel.locator_params(axis="x", integer=True)
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
     return Plate("loss", figure, "The training loss of every seed that did not diverge, up to its last epoch.")
+
+
+def summarize(found: Collection) -> dict[str, object]:
+    """The content of runs.json."""
+    return {"groups": [_summary(group) for group in found.groups], "problems": found.problems}
+
+
+def _summary(group: Group) -> dict[str, object]:
+    keys = ("epochs", "seconds", "final_loss", "clean_train_accuracy")
+    means = {"accuracy": group.accuracy} | {key: mean_metric(group.runs, key) for key in keys}
+    return {
+        "name": group.name,
+        "settings": group.settings,
+        "runs": [{"seed": run.seed, "status": run.status, "file": file} for file, run in group.files.items()],
+        "mean": {key: estimate.mean for key, estimate in means.items()},
+        "interval": {key: estimate.interval for key, estimate in means.items()},
+    }

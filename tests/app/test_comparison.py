@@ -9,27 +9,20 @@ import pytest
 from conftest import shell
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import run_fields
 from scipy import stats
 
 from mirrorlab.app.commands.report import report
+from mirrorlab.app.comparison.groups import collect
 from mirrorlab.errors import InputError
-from mirrorlab.studies.networks.runs import collect
+
+SIZES = ("lr", "epochs", "batch_size", "width", "extra_epochs", "max_steps", "validation")
 
 
 def write(folder, seed=0, accuracy=90.0, status="fitted", top=None, **config):
     """A result as 0.1.0 stored it, with `config` and `top` changed."""
-    settings = {"study": "quick", "departures": [], "images": "digits", "potential": {"name": "l2", "q": 2.0}}
-    settings |= {"train": {"lr": 0.01, "epochs": 6}, "seed": seed, "device": "cpu", "precision": "float32"}
-    metrics = {"epochs": 2.0, "steps": 30, "seconds": 1.5}
-    if status != "diverged":
-        metrics |= {"final_loss": 0.1, "clean_train_accuracy": 99.0, "test_accuracy": accuracy}
-    result = {"format": 1, "config": settings | config, "code_version": "abc", "seed": seed, "status": status}
-    result |= {"reason": "why", "data": "digits", "data_hash": "4b3a", "held_out": "test", "held_out_size": 360}
-    result |= {
-        "precision": "float32",
-        "metrics": metrics,
-        "curve": [{"epoch": 1, "loss": 1}, {"epoch": 2, "loss": 0.1}],
-    }
+    fields = run_fields("l2", seed, accuracy, status, **{"study": "quick", "images": "digits", **config})
+    result = {"format": 1, **fields, "held_out_size": 360}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "result.json").write_text(json.dumps(result | (top or {})))
     return folder
@@ -40,8 +33,8 @@ def test_means_and_intervals_agree_with_scipy(tmp_path):
     for seed, value in enumerate(values):
         write(tmp_path.joinpath(*"abcd"[: seed + 1]), seed, value)
     [group] = collect([tmp_path]).groups
-    assert group.accuracy == pytest.approx(88.9375)
-    assert group.bounds == pytest.approx(list(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert group.accuracy.mean == pytest.approx(88.9375)
+    assert group.accuracy.interval == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +43,7 @@ def test_means_and_intervals_agree_with_scipy(tmp_path):
         ({"potential": {"name": "l1", "q": 1.1}}, ["l1 (q = 1.1)", "l2 (q = 2)"]),
         ({"potential": {"name": "l2", "q": 2.0000001}}, ["potential.q=2", "potential.q=2.0000001"]),
         ({"train": {"lr": 0.002, "epochs": 6}}, ["train.lr=0.002", "train.lr=0.01"]),
-        ({"train": {"lr": 0.01, "epochs": 6, "new": True}}, ["train.new=true", "the rest"]),
+        ({"potential": {"name": "l2", "q": 2.0, "new": True}}, ["potential.new=true", "the rest"]),
         ({"model": "resnet50"}, ["model=resnet18", "model=resnet50"]),
         ({"optimizer": "adam"}, ["optimizer=adam", "optimizer=smd"]),
         ({"device": "cuda:0"}, ["device=cpu", "device=cuda"]),
@@ -67,7 +60,7 @@ def test_any_difference_splits_a_group_and_names_it(tmp_path, change, names):
 
 def test_a_name_never_hides_that_the_images_differ(tmp_path):
     write(tmp_path / "a")
-    other = {"potential": {"name": "l1", "q": 1.1}, "train": dict.fromkeys("abcde", 1)}
+    other = {"potential": {"name": "l1", "q": 1.1}, "train": dict.fromkeys(SIZES, 3)}
     write(tmp_path / "b", status="diverged", top={"data": "MNIST", "held_out": "validation"}, **other)
     names = [group.name for group in collect([tmp_path]).groups]
     assert names == ["l1 (q = 1.1) data=MNIST held_out=validation", "l2 (q = 2) data=digits held_out=test"]
@@ -80,13 +73,15 @@ def test_spelling_a_default_or_moving_the_data_does_not_split_a_group(tmp_path):
     assert [len(group.runs) for group in collect([tmp_path]).groups] == [2]
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.tuples(*[st.booleans()] * 7)), min_size=1, max_size=12))
+@given(st.lists(st.tuples(st.integers(0, 2), st.tuples(*[st.integers(2, 3)] * 7)), min_size=1, max_size=12))
 def test_groups_are_the_distinct_settings_and_have_distinct_names(tmp_path_factory, runs):
     root = tmp_path_factory.mktemp("runs")
     for number, (seed, flags) in enumerate(runs):
-        write(root / str(number), seed, 50 + number, train=dict(zip("abcdefg", flags, strict=True)))
+        write(root / str(number), seed, 50 + number, train=dict(zip(SIZES, flags, strict=True)))
     found = collect([root])
-    counted = [(run.seed, tuple(run.result["config"]["train"].values())) for g in found.groups for run in g.runs]
+    counted = [
+        (run.seed, tuple(getattr(run.config.train, key) for key in SIZES)) for g in found.groups for run in g.runs
+    ]
     assert sorted(counted) == sorted(set(runs))
     assert len({group.name for group in found.groups}) == len(found.groups) == len({flags for _, flags in runs})
     assert len(found.problems) == len(runs) - len(set(runs))
@@ -97,7 +92,7 @@ def test_no_run_or_seed_counts_twice(tmp_path):
     shutil.copytree(write(tmp_path / "runs/again", accuracy=80), tmp_path / "mlruns/1/x/artifacts")
     (tmp_path / "runs/loop").symlink_to(tmp_path)
     found = collect([tmp_path, tmp_path / "runs", tmp_path / "runs/again/result.json"])
-    assert [(group.accuracy, group.bounds) for group in found.groups] == [(80, None)]
+    assert [(group.accuracy.mean, group.accuracy.interval) for group in found.groups] == [(80, None)]
     assert [(problem.status, problem.path.name) for problem in found.problems] == [("repeated seed", "first")]
 
 
@@ -116,7 +111,7 @@ def test_the_command_lists_failures_and_writes_an_offline_page(tmp_path, monkeyp
     report(["runs"])
 
     printed = capsys.readouterr().out
-    assert re.search(r"l2 \(q = 2\) +1 fitted, 1 stopped short, 1 diverged +85.00 +21.47 to 100.00", printed)
+    assert re.search(r"l2 \(q = 2\) +1 fitted, 1 stopped short, 1 diverged +85.00 \(21.47 to 100.00\)", printed)
     assert re.search(r"linf \(q = 10\) +1 diverged +– +–", printed)
     assert "pools runs of different code: abc, def" in printed
     listed = {name: status for status, name in re.findall(r"^([a-z ]+): runs/(\w+)", printed, re.MULTILINE)}

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from mirrorlab import SMD, ElasticNet, Hypentropy, PNorm, Potential
-from mirrorlab.deep.datasets.images import load_digits
+from mirrorlab.deep.datasets.digits import load_digits
 from mirrorlab.labels import label
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.export import save_figure

@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from mirrorlab.deep.batches import Batches
+from mirrorlab.deep.classifier import Classifier
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.resnet import resnet18
-from mirrorlab.deep.step import Classifier
 
 
 @torch.no_grad()

@@ -1,18 +1,23 @@
 """A user's own model or potential: importing it by name, and telling an edited one apart."""
 
+import ast
 import hashlib
-import importlib
+import importlib.util
 import inspect
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from mirrorlab.errors import InputError
+
+_PACKAGE = Path(__file__).parent
 
 
 def imported(name: str, what: str) -> Any:
@@ -22,17 +27,68 @@ def imported(name: str, what: str) -> Any:
         return getattr(importlib.import_module(module), attribute)
 
 
-def file_digest(name: str, what: str) -> str:
-    """A short hash of the file that defines module.Name."""
-    found = imported(name, what)
-    return _digest(inspect.getmodule(found) or sys.modules[name.rpartition(".")[0]])
+def code_digest(name: str, what: str) -> str:
+    """A short hash of the `code_files` of module.Name."""
+    return hashlib.sha256(b"".join(code_files(name, what).values())).hexdigest()[:16]
+
+
+file_digest = code_digest
+
+
+def code_files(name: str, what: str) -> dict[Path, bytes]:
+    """The file that defines module.Name, then every file of the user's own that it imports, however indirectly."""
+    found, named = imported(name, what), sys.modules[name.rpartition(".")[0]]
+    return _read_with_helpers(inspect.getmodule(found) or named, named)
 
 
 @cache
-def _digest(module: ModuleType) -> str:
+def _read_with_helpers(defining: ModuleType, named: ModuleType) -> dict[Path, bytes]:
     """Once for each import, because a sweep goes on with the code that it began with, whatever is edited meanwhile."""
-    file = getattr(module, "__file__", None)
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] if file else ""
+    file = getattr(defining, "__file__", None)
+    sources = {Path(file): Path(file).read_bytes()} if file else {}
+    waiting, seen = [defining.__name__, named.__name__], set[Path]()
+    with current_folder_importable():
+        for module in waiting:  # which grows as imports are found
+            for path, package in _own_files(module):
+                if path not in seen:
+                    seen.add(path)
+                    waiting += _imports(sources.setdefault(path, path.read_bytes()), package)
+    return sources
+
+
+def _own_files(module: str) -> Iterator[tuple[Path, str]]:
+    """The user's files that importing `module` would run, each with its package. Nothing is run to find them."""
+    parts, spec = module.split("."), None
+    with suppress(ValueError):  # raised for __main__
+        spec = importlib.util.find_spec(parts[0])
+    for depth in range(1, len(parts) + 1):
+        if spec is None or (spec.has_location and not _is_own(Path(str(spec.origin)))):
+            return
+        folders = list(spec.submodule_search_locations or [])
+        if spec.has_location:
+            yield Path(str(spec.origin)), ".".join(parts[: depth if folders else depth - 1])
+        spec = PathFinder.find_spec(parts[depth], folders) if depth < len(parts) else None
+
+
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    """The modules that a file may import, those inside its functions too."""
+    with suppress(SyntaxError, ValueError):  # a compiled extension, or a broken file that is never run
+        for node in ast.walk(ast.parse(source)):
+            match node:
+                case ast.Import(names):
+                    yield from (alias.name for alias in names)
+                case ast.ImportFrom(module, names, level):
+                    with suppress(ImportError):  # a relative import in a file that has no package
+                        base = importlib.util.resolve_name("." * level + (module or ""), package)
+                        yield from (f"{base}.{alias.name}" for alias in names)
+                case ast.Call(ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(name)]):
+                    yield str(name)
+
+
+def _is_own(file: Path) -> bool:
+    """Whether a file belongs to neither Python, an installed library nor mirrorlab."""
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return not (installed or file.is_relative_to(sysconfig.get_path("stdlib")) or file.is_relative_to(_PACKAGE))
 
 
 @contextmanager
@@ -56,9 +112,7 @@ def blamed(failure: str, advice: str = "") -> Iterator[None]:
         frames = [
             f" ({Path(frame.filename).name}, line {frame.lineno})"
             for frame in traceback.extract_tb(error.__traceback__)
-            if Path(frame.filename).is_relative_to(Path.cwd())
-            and "site-packages" not in frame.filename
-            and not Path(frame.filename).is_relative_to(Path(__file__).parent)
+            if Path(frame.filename).is_relative_to(Path.cwd()) and _is_own(Path(frame.filename))
         ]
         reason = (str(error).splitlines() or [""])[0].rstrip(".")
         raise InputError(f"{failure}: {type(error).__name__}: {reason}{''.join(frames[-1:])}{advice}") from error

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -59,14 +60,14 @@ def unbroken(tmp_path_factory):
 
 
 def at_step(step, action, set_attribute=setattr):
-    settle = Training.settle
+    synchronize = Training.synchronize
 
     def hooked(training):
-        settle(training)
+        synchronize(training)
         if training.progress.steps == step:
             action()
 
-    set_attribute(Training, "settle", hooked)
+    set_attribute(Training, "synchronize", hooked)
 
 
 def die():
@@ -150,7 +151,7 @@ def flip_a_bit(file):
         (flip_a_bit, "is missing or damaged"),
         (lambda file: os.truncate(file, 5000), "is missing or damaged"),
         (lambda file: torch.save(torch.load(file) | {"format": 2}, file), "has format 2"),
-        (lambda file: torch.save(torch.load(file) | {"key": "other"}, file), "belongs to another run"),
+        (lambda file: torch.save(torch.load(file) | {"identity": {"seed": 9}}, file), "belongs to another run"),
     ],
 )
 def test_an_unusable_checkpoint_gives_way_to_the_one_before(unbroken, monkeypatch, capsys, spoil, message):
@@ -177,15 +178,24 @@ def test_no_flipped_bit_changes_what_a_checkpoint_holds(tmp_path):
     assert refused > len(whole) / 2  # the rest is padding and dates
 
 
-def test_other_settings_data_or_model_code_start_afresh(monkeypatch, capsys):
+def test_settings_without_effect_on_training_resume(unbroken, monkeypatch, capsys):
+    stop_at(20, monkeypatch, *DROPOUT, "train.evaluate_every=1")
+    mirrorlab("train", *DROPOUT, "prune_percents=[33]", "train.evaluate_every=2", "data.root=.")
+    assert "resuming at step 20" in capsys.readouterr().out
+    assert outcome(model=OWN)[0] == unbroken["dropout"][0]
+
+
+def test_other_settings_or_model_code_start_afresh_and_say_why(monkeypatch, capsys):
     stop_at(5, monkeypatch, *DROPOUT)
-    for change in ("seed=1", "train.lr=0.002", "train.validation=100"):
-        stop_at(1, monkeypatch, *DROPOUT, change)
+    stop_at(1, monkeypatch, *DROPOUT, "seed=1")
+    assert "because" not in capsys.readouterr().out
+    stop_at(1, monkeypatch, *DROPOUT, "train.lr=0.002")
+    assert re.search(r"starting at step 0, because .* is for train.lr=0.0003 \(now 0.002\)\n", capsys.readouterr().out)
     with Path("small_nets.py").open("a") as file:
         file.write("# edited")
     del sys.modules["small_nets"]  # as in a new process
     stop_at(1, monkeypatch, *DROPOUT)
-    assert "resuming" not in capsys.readouterr().out
+    assert ".pt is for other code of your model\n" in capsys.readouterr().out
 
 
 def test_a_moved_workspace_resumes(unbroken, tmp_path, monkeypatch):

@@ -173,17 +173,17 @@ def test_a_server_that_goes_away_costs_one_timeout_and_gets_the_whole_curve(tmp_
     shutil.move("mlflow.db", folder)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    settle, began = Training.settle, []
+    synchronize, began = Training.synchronize, []
 
     with server(folder, port) as process, monkeypatch.context() as patch:
 
         def freeze_after_an_epoch(training):
-            settle(training)
+            synchronize(training)
             if training.progress.steps == 16:
                 os.killpg(process.pid, signal.SIGSTOP)  # worse than a refusal: it accepts, and never answers
                 began.append(time.monotonic())
 
-        patch.setattr(Training, "settle", freeze_after_an_epoch)
+        patch.setattr(Training, "synchronize", freeze_after_an_epoch)
         patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "8")
         patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         mirrorlab("train", *SMALL)

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from mirrorlab.deep.batches import Batches
 from mirrorlab.deep.datasets.images import ImageSet
@@ -16,7 +17,7 @@ def numbered(count):
 
 
 def epoch(images, number=0, seed=0, **settings):
-    batches = Batches(images, Recipe(1, 1, **settings), seed, "cpu").epoch(number)
+    batches = Batches(images, Recipe(1, 2, **settings), seed, "cpu").epoch(number)
     return [torch.cat(parts).numpy() for parts in zip(*batches, strict=True)]
 
 
@@ -43,6 +44,25 @@ def test_cutout_fills_one_square_with_the_mean():
     assert set(changed[..., 0].sum(axis=(1, 2))) == {4, 6, 9}  # at a corner, at an edge, inside
 
 
+def test_alternating_flips_show_each_image_both_ways_in_any_two_epochs():
+    images, mirrored = numbered(100), []
+    for number in range(3):
+        pixels, labels = epoch(images, number, flip=True, alternate_flips=True)
+        mirrored.append((pixels[labels.argsort()] == images.train_images[:, :, ::-1]).all(axis=(1, 2, 3)))
+    assert 30 < mirrored[0].sum() < 70
+    assert (mirrored[0] != mirrored[1]).all()
+    assert (mirrored[1] != mirrored[2]).all()
+
+
+def test_early_epochs_have_the_same_images_resized_as_pillow_does():
+    images, small = numbered(20), {"small_epochs": 1, "small_size": 4}
+    expected = [
+        Image.fromarray(image).resize((4, 4), Image.Resampling.BILINEAR) for image in epoch(images, flip=True)[0]
+    ]
+    np.testing.assert_allclose(epoch(images, flip=True, **small)[0].astype(int), np.array(expected), atol=1)
+    assert np.array_equal(epoch(images, 1, **small)[0], epoch(images, 1)[0])
+
+
 def test_order_depends_on_the_seed_and_the_epoch():
     orders = [tuple(epoch(numbered(50), number, seed)[1]) for number, seed in [(0, 0), (0, 0), (1, 0), (0, 1)]]
     assert orders[0] == orders[1]
@@ -61,9 +81,16 @@ def test_validation_comes_from_the_training_set(digits):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("settings", [{}, {"flip": True}, {"crop_padding": 2, "flip": True, "cutout": 3}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"flip": True, "alternate_flips": True, "small_epochs": 3, "small_size": 4},
+        {"crop_padding": 2, "flip": True, "cutout": 3},
+    ],
+)
 def test_batches_sent_from_the_host_equal_those_made_on_the_device(device, settings):
-    images, recipe = numbered(50), Recipe(1, 1, 8, **settings)
+    images, recipe = numbered(50), Recipe(1, 4, 8, **settings)
     resident, streamed = (Batches(images, recipe, 1, device, resident) for resident in (True, False))
     assert np.shares_memory(streamed.train_set[0].numpy(), images.train_images)
     for ours, theirs in zip(streamed.epoch(2), resident.epoch(2), strict=True):

@@ -3,6 +3,7 @@
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -10,25 +11,29 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mirrorlab import PNorm
-from mirrorlab.deep import checkpoint
+from mirrorlab.deep import checkpoint, step
+from mirrorlab.deep.classifier import Classifier
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.deep.step import Classifier
 from mirrorlab.deep.training import Training, train
 
 # An epoch is 5 full batches and an odd one, so two epochs cover warm-up, capture, replay and the odd batch.
 RECIPE = Recipe(1e-3, 2, 256, width=8, scaled=True, momentum=0.9, nesterov=True, schedule="triangle", crop_padding=1)
 
 
-def exact(digits, hardware, q=3):
+# Every option that a CUDA graph or a compiled step could get wrong: the images change size after the first epoch.
+OPTIONS = replace(RECIPE, epochs=3, small_epochs=1, small_size=6, batchnorm_images=300, flip=True, alternate_flips=True)
+
+
+def exact(digits, hardware, q=3, recipe=RECIPE):
     """In float32, rounding flips a ReLU here and there, and two correct runs soon part by a tenth."""
-    training = Training(PNorm(q), RECIPE, digits, 0, hardware)
+    training = Training(PNorm(q), recipe, digits, 0, hardware)
     training.model.double()
     return training
 
 
-def run(digits, hardware, q=3):
-    training = exact(digits, hardware, q)
+def run(digits, hardware, q=3, recipe=RECIPE):
+    training = exact(digits, hardware, q, recipe)
     start = flat(training)
     train([training])
     return training, flat(training) - start
@@ -42,7 +47,7 @@ def assert_same_run(found, expected, tolerance=1e-6):
     """The error is measured against the distance travelled, so a lost step or a stale rate would show."""
     (ours, moved), (theirs, reference) = found, expected
     assert (moved - reference).norm() <= tolerance * reference.norm()
-    losses = [[row["loss"] for row in training.progress.curve] for training in (ours, theirs)]
+    losses = [[row.loss for row in training.progress.curve] for training in (ours, theirs)]
     assert losses[0] == pytest.approx(losses[1], rel=tolerance)
 
 
@@ -57,9 +62,22 @@ def test_compiled_matches_eager_with_no_graph_break(digits):
         assert_same_run(run(digits, Hardware(compile=True), q=1.1), run(digits, Hardware(), q=1.1))
 
 
+@pytest.mark.slow
+def test_a_step_is_compiled_once_for_each_size_of_image(digits):
+    """Without Inductor, which takes a minute for each size and has no say in when a step is compiled again."""
+    graphs = []
+    compiled = torch.compile(step._loss, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    training = exact(digits, Hardware(), recipe=OPTIONS)
+    training.step.hardware, start = Hardware(compile=True), flat(training)
+    with mock.patch.object(step, "_compiled_loss", return_value=compiled):
+        train([training])
+    assert len(graphs) == 2
+    assert_same_run((training, flat(training) - start), run(digits, Hardware(), recipe=OPTIONS))
+
+
 def test_a_step_reads_nothing_back(digits, monkeypatch):
     """Meta tensors have no values, so any read by the host raises."""
-    monkeypatch.setattr("mirrorlab.optim._check", lambda group: None)  # reads the rate once, before training
+    monkeypatch.setattr("mirrorlab.optim.smd._check", lambda group: None)  # reads the rate once, before training
     monkeypatch.setattr("mirrorlab.optim.state._first_dual", lambda p, *_, **__: p.double())  # checks the start, once
     training = Training(PNorm(10), RECIPE, digits, 0, Hardware(device="meta"))
     for _ in range(len(training.batches) + 1):
@@ -67,8 +85,8 @@ def test_a_step_reads_nothing_back(digits, monkeypatch):
     assert training.step.optimizer.state
 
 
-def test_a_gpu_cuts_a_long_epoch_into_stretches_so_that_it_can_save(digits, monkeypatch):
-    monkeypatch.setattr("mirrorlab.deep.training.LONGEST_STRETCH", 4)
+def test_a_gpu_synchronizes_within_a_long_epoch_so_that_it_can_save(digits, monkeypatch):
+    monkeypatch.setattr("mirrorlab.deep.training.MOST_QUEUED_STEPS", 4)
     training, ends = exact(digits, Hardware()), []
     training.hardware = SimpleNamespace(is_cuda=True, tuned=nullcontext)
     training._seed_dropout, start = lambda: None, flat(training)
@@ -108,13 +126,15 @@ class RecordedGraph(TorchDispatchMode):
                     old.copy_(new)
 
 
-def test_replaying_a_recorded_step_equals_running_it(digits, monkeypatch):
+@pytest.mark.parametrize("recipe", [RECIPE, OPTIONS])
+def test_replaying_a_recorded_step_equals_running_it(digits, monkeypatch, recipe):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(torch.cuda, "graph", RecordedGraph.capture)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
-    captured = run(digits, Hardware(capture=True))
-    assert captured[0].step._graph.replays == 7
-    assert_same_run(captured, run(digits, Hardware()), 0)
+    captured, plain = (run(digits, Hardware(capture=capture), recipe=recipe) for capture in (True, False))
+    assert captured[0].step._graph.replays == 7  # of the last graph
+    assert_same_run(captured, plain, 0)
+    torch.testing.assert_close(captured[0].model.state_dict(), plain[0].model.state_dict(), rtol=0, atol=0)
 
 
 def cuda(**changes):
@@ -131,11 +151,17 @@ def test_captured_matches_eager_on_a_gpu(digits, q, compiled):
 
 
 @pytest.mark.gpu
+def test_a_change_of_size_is_captured_anew_on_a_gpu(digits):
+    plain = cuda(compile=False, capture=False)
+    assert_same_run(run(digits, cuda(), recipe=OPTIONS), run(digits, plain, recipe=OPTIONS))
+
+
+@pytest.mark.gpu
 def test_no_host_sync_inside_an_epoch_on_a_gpu(digits):
     training = Training(PNorm(10), RECIPE, digits, 0, cuda())
     while training.advance():
         pass
-    training.settle()
+    training.synchronize()
     training.advance()  # uploads the epoch's random numbers
     try:
         torch.cuda.set_sync_debug_mode("error")
@@ -169,7 +195,7 @@ def test_the_default_path_fits_digits_on_a_gpu(digits, precision):
     training = Training(PNorm(10), recipe, digits, 0, Hardware.choose("cuda", precision))
     train([training])
     assert training.progress.status == "fitted"
-    assert training.progress.curve[-1]["test_accuracy"] > 95
+    assert training.progress.curve[-1].test_accuracy > 95
 
 
 def test_a_strided_convolution_on_one_pixel_gets_a_clean_gradient_in_bfloat16(digits):

@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,9 @@ from mirrorlab.deep.resnet import resnet18
 from mirrorlab.deep.step import Step
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
-from mirrorlab.histogram import log_histogram
 
 SMALL = Recipe(0.02, 2, 256, width=4, scaled=True, momentum=0.9, nesterov=True, schedule="triangle", crop_padding=1)
+OPTIONS = replace(SMALL, small_epochs=1, small_size=6, batchnorm_images=300, flip=True, alternate_flips=True)
 
 
 def trained(images, q=3, seed=0, hardware=None, **changes):
@@ -48,17 +49,16 @@ def test_an_epoch_matches_a_plain_sgd_loop(digits):
     ours = trained(digits, q=2, epochs=1, schedule="constant")
     model, loss_sum, right = resnet18(0, 1, 4), 0, 0
     optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9, nesterov=True)
-    model.to(memory_format=torch.channels_last)
     for pixels, labels in ours.batches.epoch(0):
-        logits = model((pixels.permute(0, 3, 1, 2) - float(digits.mean[0])) / float(digits.deviation[0]))
+        logits = model((pixels.view(-1, 1, 8, 8) - float(digits.mean[0])) / float(digits.deviation[0]))
         loss = nn.functional.cross_entropy(logits, labels)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         loss_sum, right = loss_sum + loss.item() * len(labels), right + (logits.argmax(1) == labels).sum().item()
     torch.testing.assert_close(ours.model.network.state_dict(), model.state_dict(), rtol=1e-4, atol=1e-5)
-    assert ours.progress.curve[0]["loss"] == pytest.approx(loss_sum / 1437)
-    assert ours.progress.curve[0]["running_accuracy"] == pytest.approx(100 * right / 1437)
+    assert ours.progress.curve[0].loss == pytest.approx(loss_sum / 1437)
+    assert ours.progress.curve[0].running_accuracy == pytest.approx(100 * right / 1437)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("adam", torch.optim.Adam), ("adagrad", torch.optim.Adagrad)])
@@ -87,9 +87,11 @@ def test_the_same_seed_gives_the_same_bits(digits, precision):
     assert {tensor.dtype for tensor in [*state, *first.model.parameters()]} == {torch.float32}
 
 
-@pytest.mark.parametrize(("q", "steps"), [(1.1, 4), (2, 6), (20, 9)])
-def test_a_resumed_run_gives_the_same_bits(digits, tmp_path, q, steps):
-    first, second = (Training(PNorm(q), SMALL, digits, 0, Hardware()) for _ in range(2))
+@pytest.mark.parametrize(
+    ("q", "steps", "recipe"), [(1.1, 4, SMALL), (2, 6, SMALL), (20, 9, SMALL), (3, 4, OPTIONS), (3, 8, OPTIONS)]
+)
+def test_a_resumed_run_gives_the_same_bits(digits, tmp_path, q, steps, recipe):
+    first, second = (Training(PNorm(q), recipe, digits, 0, Hardware()) for _ in range(2))
 
     def save():
         if first.progress.steps == steps:
@@ -114,6 +116,7 @@ def test_runs_trained_together_do_not_touch_each_other(digits):
         ({"target_accuracy": 1, "schedule": "constant"}, "fitted", 6),
         ({"target_accuracy": 1, "fit_on": "clean", "extra_epochs": 5}, "fitted", 12),
         ({"target_accuracy": 1, "max_steps": 8}, "stopped short", 8),
+        ({"target_accuracy": 1, "schedule": "constant", "small_epochs": 1, "small_size": 6}, "fitted", 12),
         ({"extra_epochs": 1}, "stopped short", 18),
         ({"lr": 1e30, "epochs": 100}, "diverged", 2),
         ({"lr": 1e300, "max_steps": 1}, "diverged", 1),
@@ -135,14 +138,14 @@ def test_pruning_matches_torchs_own(digits):
 
     training = trained(digits, batch_size=32, width=8)
     model, before = training.model, copy.deepcopy(training.model.state_dict())
-    [row] = analysis.pruned_accuracies(model, *training.held_set, [70])
+    [row] = analysis.pruned_accuracies(model, *training.batches.held_set, [70])
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    whole = model.accuracy(*training.held_set)
+    whole = model.accuracy(*training.batches.held_set)
     layers = [
         (m, "weight") for m in model.to(memory_format=torch.contiguous_format).modules() if isinstance(m, nn.Conv2d)
     ]
     prune.global_unstructured(layers, prune.L1Unstructured, amount=0.7)
-    assert whole != row["accuracy"] == model.accuracy(*training.held_set)
+    assert whole != row.accuracy == model.accuracy(*training.batches.held_set)
 
 
 @pytest.mark.parametrize("scaled", [False, True])
@@ -154,7 +157,7 @@ def test_distance_is_the_bregman_divergence(scaled):
 
 
 def test_a_histogram_counts_every_weight():
-    counts = log_histogram(np.array([0, 1e-30, -1.05, 1.1, 1e9]))["counts"]
+    counts = analysis.log_histogram(np.array([0, 1e-30, -1.05, 1.1, 1e9])).counts
     assert {index: count for index, count in enumerate(counts) if count} == {0: 2, 200: 2, 259: 1}
 
 
@@ -166,11 +169,33 @@ def test_a_checkpoint_is_never_unpickled_freely(tmp_path):
             checkpoint.load(tmp_path / name)
 
 
-def test_identical_runs_keep_separate_checkpoints(tmp_path):
-    with checkpoint.claim(tmp_path, "key") as first, checkpoint.claim(tmp_path, "key") as second:
-        assert first.files != second.files
-    with checkpoint.claim(tmp_path, "key") as again:
-        assert again.files == first.files
+def test_zeros_are_counted_in_the_weight_matrices_alone():
+    network = nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.Linear(4, 3))
+    with torch.no_grad():
+        network[0].weight[0] = 0
+        network[2].weight[:, 0] = torch.tensor([0, -0.0, 1e-40])
+    zeros = analysis.share_of_zeros(network)
+    assert (zeros.share, zeros.by_layer) == (6 / 20, {"0.weight": 4 / 8, "2.weight": 2 / 12})
+
+
+def test_recomputed_batchnorm_statistics_are_torchs_and_leave_training_alone(digits):
+    plain, fresh = trained(digits), trained(digits, batchnorm_images=400)
+    assert all(map(torch.equal, plain.model.parameters(), fresh.model.parameters()))
+    torch.optim.swa_utils.update_bn(fresh.batches.plain_sample(400).split(200), plain.model)
+    for ours, theirs in zip(fresh.model.buffers(), plain.model.buffers(), strict=True):
+        if ours.is_floating_point():
+            torch.testing.assert_close(ours, theirs)
+    assert fresh.progress.curve[-1].test_accuracy == plain.model.accuracy(*plain.batches.held_set)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_tuning_keeps_a_users_request_for_deterministic_kernels(monkeypatch, deterministic):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(cudnn, "deterministic", deterministic)
+    with Hardware("cuda:0").tuned():
+        assert (cudnn.enabled, cudnn.deterministic, cudnn.benchmark) == (True, deterministic, not deterministic)
+    assert (cudnn.deterministic, cudnn.benchmark) == (deterministic, False)
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((7, 5), "float32"), ((9, 0), "bfloat16")])

@@ -1,25 +1,19 @@
 """Final weights, what mirrorlab 0.1.0 stored, and the choices of optimizer, data and model."""
 
-import hashlib
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from commands import NETS, SMALL, assert_one_clean_run, client, enter, mirrorlab, outcome, results, tracked
+from commands import NETS, SMALL, enter, mirrorlab, results, tracked
 from conftest import TINY
 from PIL import Image
 from safetensors.torch import save_file
 
 from mirrorlab import PNorm
-from mirrorlab.app.config import compose
 from mirrorlab.deep import load_model
-from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.resnet import resnet18
-from mirrorlab.deep.training import Training
 from mirrorlab.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -96,35 +90,35 @@ def test_released_weights_open(digits, channels, side, first):
     assert (load_model(".").config["seed"], model.classes[0]) == (5, first)
 
 
-def test_a_released_checkpoint_is_resumed_with_its_mlflow_run(digits, capsys):
-    words = [*TINY, "precision=float32", "potential=l3"]
-    recipe = compose(words).train
-    config = {
-        "study": "quick",
-        "departures": ["epochs=1", "width=4", "extra_epochs=0"],
-        "images": "digits",
-        "potential": {"name": "l3", "q": 3.0},
-        "train": asdict(recipe),
-        "prune_percents": [50.0],
-        "seed": 0,
-        **{"device": "cpu", "precision": "float32", "compile": False, "capture": False},
-    }
-    key = hashlib.sha256(json.dumps([config, digits.digest, "60a8d5b68c37"], sort_keys=True).encode()).hexdigest()[:16]
-    training = Training(PNorm(3), recipe, digits, 0, Hardware())
-    for _ in range(4):
-        training.advance()
-        training.settle()
-    run = client().create_run(client().create_experiment("quick-digits", str(Path("mlruns/quick-digits").resolve())))
-    Path(".checkpoints/by-hand").mkdir(parents=True)
-    torch.save(
-        {"format": 1, "training": training.state_dict(), "run": run.info.run_id}, f".checkpoints/by-hand/{key}-0.pt"
-    )
+STATEFUL = """
+class Counting(Small):
+    calls = 0
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x)
+    def get_extra_state(self):
+        return {"calls": self.calls, "shape": (8, 8)}
+    def set_extra_state(self, state):
+        self.calls = state["calls"]
 
-    mirrorlab("train", *words)
-    assert "resuming at step 4" in capsys.readouterr().out
-    assert_one_clean_run(results()[0]["curve"])
-    mirrorlab("train", *words, "hydra.run.dir=unbroken")
-    assert outcome() == outcome("unbroken")
+class Versioned(Small):
+    def get_extra_state(self):
+        return "version 1"
+
+class Unstorable(Small):
+    def get_extra_state(self):
+        return range(3)
+"""
+
+
+def test_extra_state_is_stored_with_the_weights_or_refused_before_training():
+    Path("small_nets.py").write_text(NETS + STATEFUL)
+    for name in ("Counting", "Versioned"):
+        mirrorlab("train", *SMALL, f"model=small_nets.{name}", "train.max_steps=7", f"hydra.run.dir={name}")
+    assert load_model(*Path("Counting").iterdir(), "small_nets.Counting").network.calls == 7
+    assert load_model(*Path("Versioned").iterdir(), "small_nets.Versioned").size == 8
+    with pytest.raises(SystemExit, match="can't be stored: get_extra_state may return only"):
+        mirrorlab("train", *SMALL, "model=small_nets.Unstorable")
 
 
 def test_adam_is_named_and_recorded():
@@ -133,6 +127,8 @@ def test_adam_is_named_and_recorded():
     assert folder.name.startswith("quick-adam-seed0")
     assert run.info.run_name.startswith("adam seed=0")
     assert result["config"]["optimizer"] == run.data.params["optimizer"] == "adam"
+    assert "potential" not in run.data.tags
+    assert run.data.metrics["zeros"] == result["zeros"]["share"] == 0
 
 
 def test_a_folder_of_images_is_never_taken_for_the_published_protocol(capsys):

@@ -25,10 +25,7 @@ def _git(*arguments: str) -> str:
 
 
 @cache
-def source_hash(*patterns: str) -> str:
-    files = sorted(file for pattern in patterns for file in PACKAGE.glob(pattern))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-
-
 def code_version() -> str:
-    return commit() or f"source-{source_hash('**/*.py')}"
+    """The commit or, outside git, a hash of the source."""
+    source = (file.read_bytes() for file in sorted(PACKAGE.glob("**/*.py")))
+    return commit() or f"source-{hashlib.sha256(b''.join(source)).hexdigest()[:12]}"

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import require
 
 _DEVICE_SHARE = 0.4  # of a GPU's free memory; the rest is for the network and its activations
+_RESIZED_AT_ONCE = 4096  # images, because resizing needs a copy in floating point
 
 Batch = tuple[Tensor, Tensor]
 
@@ -27,7 +28,7 @@ class Batches:
 
     def __init__(self, images: ImageSet, recipe: Recipe, seed: int, device: str, resident: bool | None = None) -> None:
         self.seed, self.recipe, self.device, self.side = seed, recipe, torch.device(device), images.side
-        for name in ("cutout", "crop_padding"):
+        for name in ("cutout", "crop_padding", "small_size"):
             value = getattr(recipe, name)
             require(value < self.side, f"train.{name}", value, f"below the images' side of {self.side}")
 
@@ -53,12 +54,21 @@ class Batches:
         flips, shifts = 1 + self.recipe.flip, 1 + 2 * self.recipe.crop_padding
         order = random.permutation(count)
         choices = [random.integers(limit, size=count) for limit in (flips, shifts, shifts, self.side, self.side)]
+        if self.recipe.flip and self.recipe.alternate_flips:
+            mirrored_first = np.random.default_rng([self.seed, 0, 1]).integers(2, size=count)
+            choices[0] = (mirrored_first[order] + number) % 2
+        side = self.recipe.small_size if number < self.recipe.small_epochs else self.side
         draws = torch.tensor(np.stack([order, *choices]), device=self.device)
         labels = self.labels[draws[0]]
         if self._resident_crops is None:
-            return _StreamedEpoch(self, torch.from_numpy(order), draws[1:], labels)
-        images = self._augmented(self._resident_crops, *draws)
+            return _StreamedEpoch(self, torch.from_numpy(order), draws[1:], labels, side)
+        images = _resized(self._augmented(self._resident_crops, *draws), side)
         return [(images[part], labels[part]) for part in self.slices]
+
+    def plain_sample(self, count: int) -> Tensor:
+        """The same `count` training images each time, without augmentation. A set may be sorted by class."""
+        rows = np.random.default_rng([self.seed, 0, 2]).permutation(len(self.labels))[:count]
+        return self.train_set[0][torch.from_numpy(rows)]
 
     def fetch(self, rows: Tensor, choices: Tensor) -> Tensor:
         """Some rows of the images on the host, augmented on the device."""
@@ -102,13 +112,22 @@ class _StreamedEpoch(Sequence[Batch]):
     order: Tensor  # on the host
     choices: Tensor
     labels: Tensor
+    side: int
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __getitem__(self, position: Any) -> Any:
         part = self.batches.slices[position]
-        return self.batches.fetch(self.order[part], self.choices[:, part]), self.labels[part]
+        return _resized(self.batches.fetch(self.order[part], self.choices[:, part]), self.side), self.labels[part]
+
+
+def _resized(images: Tensor, side: int) -> Tensor:
+    if side == images.shape[1]:
+        return images
+    parts = images.permute(0, 3, 1, 2).split(_RESIZED_AT_ONCE)
+    small = [interpolate(part.float(), side, mode="bilinear", antialias=True).round().byte() for part in parts]
+    return torch.cat(small).permute(0, 2, 3, 1).contiguous()
 
 
 def _tensor(array: Any, device: torch.device) -> Tensor:

@@ -1,27 +1,46 @@
 """Checkpoints on disk. They are checked for damage, and read with PyTorch's restricted loader."""
 
+import hashlib
 import io
 import itertools
+import json
+import os
+import shutil
+import uuid
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field
 
 from mirrorlab.errors import InputError
-from mirrorlab.files import FORMAT, Record, read_json, remove_scratch, without_format, write_bytes, write_json
+from mirrorlab.files import FORMAT, read_model, remove_scratch, replacing, write_bytes, write_model
+
+State = dict[str, Any]
+Identity = dict[str, Any]  # see `RunConfig.identity`
+
+# A run's files differ by these endings. A kill can cut their removal short anywhere, as the notes go last.
+_NEWEST, _PREVIOUS, _NOTES = ".pt", ".before.pt", ".json"
+_ENDINGS = (".before.unusable", ".unusable", _PREVIOUS, _NEWEST, _NOTES)
+_DIGESTS = {
+    "images": "other images",
+    "model_digest": "other code of your model",
+    "potential.source_hash": "other code of your potential",
+}
 
 
-def save(path: Path, state: Record, keep_as: Path | None = None) -> None:
+def save(path: Path, state: State, keep_as: Path | None = None) -> None:
     # Through memory, because torch.save turns a full disk's OSError into an obscure RuntimeError.
     content = io.BytesIO()
     torch.save({"format": FORMAT, **state}, content)
     write_bytes(path, content.getbuffer(), keep_as)
 
 
-def load(path: Path) -> Record:
+def load(path: Path) -> State:
     try:
         # torch.save writes a checksum for each part, which torch.load never looks at.
         with zipfile.ZipFile(path) as archive:
@@ -33,55 +52,97 @@ def load(path: Path) -> Record:
         raise
     except Exception as error:  # damage can show as almost any error
         raise InputError(f"{path} is missing or damaged") from error
-    return without_format(state, path)
+    check_format(state, path)
+    del state["format"]
+    return state
+
+
+def check_format(stored: object, path: Path) -> None:
+    if (found := stored.get("format") if isinstance(stored, dict) else None) != FORMAT:
+        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {FORMAT}")
+
+
+class Notes(BaseModel):
+    """What the attempt after a kill must know, even if there is no checkpoint yet."""
+
+    folder: str = ""  # the name of the run's folder
+    run: str = Field(default_factory=lambda: uuid.uuid4().hex)  # finds the run in MLflow
+    label: str = ""  # the method and seed, by which a user would take two runs for the same one
+    identity: Identity = {}
+    home: str = ""  # where the project's checkpoints lay
 
 
 class Checkpoints:
-    """One run's two newest checkpoints, and its notes. What its own folder can't take goes to a spare one."""
+    """One run's two newest checkpoints, and its notes. What its own folder can't take goes to a spare folder."""
 
-    def __init__(self, file: Path, key: str, spare: Path | None, say: Callable[[str], None]) -> None:
-        self.key, self.say = key, say
-        self.files = [file, spare / file.name] if spare else [file]
-        self.notes: Record = {}
+    def __init__(self, file: Path, identity: Identity, spare: Path, warn: Callable[[str], None]) -> None:
+        self.identity, self.warn, self._spare = identity, warn, spare
+        self.files = [file, self._spare_for(file.parent) / file.name]
         self._trouble = ""
-        for place in reversed(self.files):
-            for path in _family(place):
-                remove_scratch(path)
-            with suppress(InputError):
-                self.notes |= read_json(place.with_suffix(".json"))
+        for place, ending in itertools.product(self.files, _ENDINGS):
+            remove_scratch(place.with_suffix(ending))
+        self.notes = _read_notes(*self.files)
+        if self.notes.home and not Path(self.notes.home).exists():  # the project was moved, and not copied
+            _transfer(self._spare_for(Path(self.notes.home)) / file.name, self.files[1], Path.replace)
 
-    def adopt(self, file: Path) -> None:
-        """Make this run's own a checkpoint of mirrorlab 0.1.0, which had another name and held the notes too."""
-        if file.exists() and not self.files[0].exists():
-            with suppress(InputError):  # `load` says what is wrong with it
-                self.note(run=load(file)["run"])
-            file.replace(self.files[0])
+    def _spare_for(self, folder: Path) -> Path:
+        """Each project has its own, so that none resumes from another's checkpoints or deletes them."""
+        return self._spare / _hashed(str(folder.resolve()))
 
-    def load(self) -> Record | None:
+    def take_over(self, key: str) -> None:
+        """Make this run's own the checkpoints that an earlier release stored under `key`."""
+        old = self.files[0].with_stem(f"{key}-0")
+        if self._states():
+            return
+        # Copied, because those releases had one spare folder for all projects.
+        _transfer(self._spare / old.name, self.files[1], _copy)
+        _transfer(old, self.files[0], Path.replace)
+        with suppress(OSError):
+            old.with_suffix(".lock").unlink()
+        self.notes = _read_notes(*self.files)
+
+    def load(self) -> State | None:
         """The newest state that is whole and is this run's."""
-        pairs = [(place, _before(place)) for place in self.files]
-        if len(pairs) > 1 and _written(pairs[1]) > _written(pairs[0]):
-            pairs.reverse()
-        found = [path for pair in pairs for path in pair if path.exists()]
+        found = self._states()
         for path in found:
             try:
                 state = load(path)
-                if state.pop("key", self.key) != self.key:
+                if state.pop("identity", self.identity) != self.identity:
                     raise InputError(f"{path} belongs to another run")
             except InputError as error:
-                self.say(f"{error}: {'starting afresh' if path == found[-1] else 'using the checkpoint before it'}")
+                self.warn(f"{error}: {'starting afresh' if path == found[-1] else 'using the checkpoint before it'}")
                 with suppress(OSError):  # set aside, so that it never takes the place of a good one
                     path.replace(path.with_suffix(".unusable"))
             else:
                 return state
         return None
 
-    def save(self, state: Record) -> bool:
+    def _states(self) -> list[Path]:
+        """This run's checkpoints in both folders, newest first."""
+        paths = [file.with_suffix(ending) for file in self.files for ending in (_NEWEST, _PREVIOUS)]
+        return sorted(filter(os.path.exists, paths), key=os.path.getmtime, reverse=True)
+
+    def why_passed_over(self, label: str) -> str | None:
+        """How the checkpoint that comes nearest to being this run's differs, if there is one with this `label`."""
+        folders, nearest = [file.parent for file in self.files], []
+        names = {path.name.partition(".")[0] + _NEWEST for folder in folders for path in folder.glob("[!.]*.pt")}
+        for name in sorted(names - {self.files[0].name}):
+            notes = _read_notes(*(folder / name for folder in folders))
+            if not notes.identity:
+                nearest.append((True, ["other settings, images or code of your own, under an earlier mirrorlab"], name))
+            elif notes.label == label and notes.identity != self.identity:
+                nearest.append((False, _differences(notes.identity, self.identity), name))
+        if not nearest:
+            return None
+        _, differences, name = min(nearest, key=lambda each: (each[0], len(each[1])))
+        return f"the checkpoint {folders[0] / name} is for {', '.join(differences)}"
+
+    def save(self, state: State) -> bool:
         """Say whether it worked. A run goes on without checkpoints rather than lose its work."""
         used, errors = None, []
         for place in self.files:
             try:
-                save(place, {**state, "key": self.key}, keep_as=_before(place))
+                save(place, {**state, "identity": self.identity}, keep_as=place.with_suffix(_PREVIOUS))
             except OSError as error:
                 errors.append(f"{place.parent} ({error.strerror})")
             else:
@@ -90,37 +151,31 @@ class Checkpoints:
         remedy = f"using {used.parent}" if used else "going on without, and trying again"
         trouble = f"can't write a checkpoint in {' or '.join(errors)}: {remedy}" if errors else ""
         if trouble != self._trouble:
-            self.say(trouble or "checkpoints are written again")
+            self.warn(trouble or "checkpoints are written again")
         self._trouble = trouble
         return used is not None
 
-    def note(self, **notes: str) -> None:
-        """Leave word for the attempt that follows a kill."""
-        self.notes |= notes
+    def write_notes(self, folder: str, label: str) -> None:
+        home = str(self.files[0].parent.resolve())
+        self.notes = Notes(folder=folder, run=self.notes.run, label=label, identity=self.identity, home=home)
         for place in self.files:
             with suppress(OSError):
-                write_json(place.with_suffix(".json"), self.notes)
+                write_model(place.with_suffix(_NOTES), self.notes)
                 return
 
     def discard(self) -> None:
         """Remove the files of a run that is over."""
-        for path in [*(path for place in self.files for path in _family(place)), self.files[0].with_suffix(".lock")]:
+        for ending, place in itertools.product((*_ENDINGS, ".lock"), self.files):
             with suppress(OSError):  # Windows can't remove a lock that is held
-                path.unlink()
+                place.with_suffix(ending).unlink()
 
 
-def _before(file: Path) -> Path:
-    return file.with_suffix(".before.pt")
-
-
-def _family(file: Path) -> list[Path]:
-    """In an order that a kill can cut short anywhere: the notes must outlive the states."""
-    states = [_before(file), file]
-    return [*(path.with_suffix(".unusable") for path in states), *states, file.with_suffix(".json")]
-
-
-def _written(files: tuple[Path, Path]) -> int:
-    return max((file.stat().st_mtime_ns for file in files if file.exists()), default=0)
+@contextmanager
+def claim(folder: Path, identity: Identity, spare: Path, warn: Callable[[str], None]) -> Iterator[Checkpoints]:
+    """The checkpoints of the run with this identity. An identical run that is still going keeps its own."""
+    key = _hashed(identity)
+    with first_free(folder, key) as copy:
+        yield Checkpoints(folder / f"{key}-{copy}{_NEWEST}", identity, spare, warn)
 
 
 @contextmanager
@@ -137,10 +192,35 @@ def first_free(folder: Path, name: str) -> Iterator[int]:
         return
 
 
-@contextmanager
-def claim(
-    folder: Path, key: str, spare: Path | None = None, say: Callable[[str], None] = print
-) -> Iterator[Checkpoints]:
-    """The checkpoints for `key`. An identical run that is still going keeps its own."""
-    with first_free(folder, key) as copy:
-        yield Checkpoints(folder / f"{key}-{copy}.pt", key, spare, say)
+def _hashed(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _read_notes(*places: Path) -> Notes:
+    for place in places:
+        with suppress(InputError):
+            return read_model(place.with_suffix(_NOTES), Notes)
+    return Notes()
+
+
+def _transfer(source: Path, target: Path, how: Callable[[Path, Path], object]) -> None:
+    """Move or copy a run's files. The notes go first, so that a kill part way leaves no checkpoint without them."""
+    for ending in (_NOTES, _NEWEST, _PREVIOUS):
+        if source.with_suffix(ending).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            how(source.with_suffix(ending), target.with_suffix(ending))
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copy2(source, scratch)  # with its date, which says whether it is the newest
+
+
+def _differences(theirs: Identity, ours: Identity) -> list[str]:
+    def describe(key: str) -> str:
+        before, now = (
+            json.dumps(each.get(key, "the default")).strip('"').removesuffix(".0") for each in (theirs, ours)
+        )
+        return f"{key}={before} (now {now})" if key in theirs else f"the default {key} (now {now})"
+
+    return [_DIGESTS.get(key) or describe(key) for key in sorted(theirs | ours) if theirs.get(key) != ours.get(key)]

@@ -6,11 +6,13 @@ import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from mirrorlab.deep import processes
+from mirrorlab.deep.job import NetworkJob
+from mirrorlab.deep.models import is_builtin
 from mirrorlab.errors import InputError, require
 from mirrorlab.optim.kernels import can_compile_for
 
@@ -43,6 +45,12 @@ class Hardware:
             str(where), precision, compiled, cuda and compile is not False and processes.count() == 1, processes.count()
         )
 
+    @classmethod
+    def for_job(cls, job: NetworkJob) -> "Hardware":
+        chosen = cls.choose(job.device, job.precision, job.compile)
+        # A CUDA graph would freeze whatever torch's optimizers or a user's model decide on the host.
+        return replace(chosen, capture=chosen.capture and job.optimizer == "smd" and is_builtin(job.model))
+
     @property
     def is_cuda(self) -> bool:
         return self.device.startswith("cuda")
@@ -71,9 +79,13 @@ class Hardware:
             return
         # TF32 is on by default in cuDNN, and is not the float32 that a user asks for.
         tf32 = self.precision != "float32"
+        # Benchmarking may pick other kernels each time, which would undo a user's request for the same bits.
+        cudnn = torch.backends.cudnn
+        benchmark = not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
         with (
             torch.cuda.device(self.device),
-            torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=tf32),
+            # None leaves a flag as it is. One that is not given would be reset.
+            cudnn.flags(enabled=None, benchmark=benchmark, benchmark_limit=None, deterministic=None, allow_tf32=tf32),
         ):
             yield
 

@@ -6,8 +6,15 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe
+from mirrorlab.files import flattened
 
 DEFAULT_MODEL = "resnet18"
+_NO_EFFECT_ON_TRAINING = (
+    *("study", "changes", "images", "potential.name"),  # labels
+    "data",  # the images' digest stands for it, wherever they lie
+    *("prune_percents", "train.evaluate_every"),  # measurements
+    *("compile", "capture"),  # the same arithmetic, up to rounding
+)
 
 
 class PotentialConfig(BaseModel):
@@ -71,6 +78,20 @@ class RunConfig(NetworkSettings):
     compile: bool = False
     capture: bool = False  # whether the step was replayed as a CUDA graph
     processes: int = 1
+
+    def identity(self, images_digest: str) -> dict[str, Any]:
+        """All that decides the course of training. A checkpoint is resumed only by a run with the same.
+
+        Settings at their defaults are left out, so that adding one with a neutral default changes no identity.
+        """
+        settings = self.model_dump(mode="json", exclude_defaults=True, by_alias=False)
+        settings["potential"] |= {"_target_": self.potential.target}
+        for name in _NO_EFFECT_ON_TRAINING:
+            group, _, key = name.rpartition(".")
+            (settings[group] if group else settings).pop(key, None)
+        # Numbers as floats, because a potential's l1=1 and l1=1.0 are one setting.
+        flat = {key: float(value) if type(value) is int else value for key, value in flattened(settings)}
+        return flat | {"images": images_digest}
 
 
 class Pacing(BaseModel):

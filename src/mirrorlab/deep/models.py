@@ -1,10 +1,13 @@
 """The network that `model=` names: our ResNet-18, a torchvision classifier, or the user's own class."""
 
+import copy
 import difflib
 import inspect
+import io
+import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +15,7 @@ from torch import Tensor, nn
 from mirrorlab.deep.job import DEFAULT_MODEL as DEFAULT_MODEL
 from mirrorlab.deep.resnet import published_start, resnet18
 from mirrorlab.errors import InputError, require
-from mirrorlab.own_code import blamed, current_folder_importable, file_digest, imported
+from mirrorlab.own_code import blamed, code_digest, current_folder_importable, imported
 
 _TORCHVISION = "torchvision."
 # What a user's class is told, if it has a parameter with one of these names.
@@ -52,14 +55,45 @@ def build_model(
                 f"model {name} must give logits of shape {(2, classes)} for 2 images of {classes} classes, and gives "
                 f"{wrong[0]}. A parameter named num_classes is told their number"
             )
+        _check_extra_state(name, model)
         if start == "published":
             model.apply(published_start)
     return model.train()
 
 
 def source_digest(name: str) -> str:
-    """A hash of the file that defines a user's model, which tells an edited one apart. Empty if it is built in."""
-    return "" if is_builtin(name) else file_digest(_dotted(name), "model")
+    """A hash of the code of a user's model, which tells an edited one apart. Empty if it is built in."""
+    return "" if is_builtin(name) else code_digest(_dotted(name), "model")
+
+
+def extra_state(model: nn.Module) -> dict[str, Any]:
+    """The entries of a state dict that are not tensors. They come from a module's `get_extra_state`."""
+    return {name: value for name, value in model.state_dict().items() if not isinstance(value, Tensor)}
+
+
+def load_state(model: nn.Module, state: Mapping[str, Any]) -> None:
+    """`load_state_dict`, which on its own refuses the extra state of a module that has no `set_extra_state`."""
+    unwanted = {
+        f"{name}._extra_state".lstrip(".")
+        for name, module in model.named_modules(remove_duplicate=False)
+        if type(module).set_extra_state is nn.Module.set_extra_state
+    }
+    wanted = copy.copy(cast(dict[str, Any], state))  # which keeps the modules' versions
+    for name in unwanted:
+        wanted.pop(name, None)
+    model.load_state_dict(wanted)
+
+
+def _check_extra_state(name: str, model: nn.Module) -> None:
+    """Before training, because checkpoints and weights are read with PyTorch's restricted loader."""
+    try:
+        torch.save(extra_state(model), stored := io.BytesIO())
+        torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"model {name} can't be stored: get_extra_state may return only tensors, Python's numbers and strings, "
+            "and lists, tuples and dictionaries of these"
+        ) from error
 
 
 def _torchvision(name: str, classes: int, size: int) -> Callable[[], object]:
@@ -94,29 +128,32 @@ def _dotted(name: str) -> str:
 
 
 def adapt(model: nn.Module, channels: int, size: int) -> list[object]:
-    """Make the model give bare logits, and take grey if it needs colour. Returns what `_try` finds."""
+    """Make the model give bare logits, and take grey if it needs colour. Returns its `output_shapes`."""
     # Hooks, because a wrapper would rename the weights, which must load into the plain class.
     model.register_forward_hook(_logits)
     try:
-        return _try(model, channels, size)
+        return output_shapes(model, channels, size)
     except (RuntimeError, AssertionError, ValueError) as as_grey:
         if channels != 1:
             raise
         model.register_forward_pre_hook(_as_colour)
         try:
-            return _try(model, channels, size)
+            return output_shapes(model, channels, size)
         except RuntimeError as as_colour:
             # Report the attempt that got past the number of channels.
             raise (as_grey if "channels" in str(as_colour) else as_colour) from None
 
 
 @torch.no_grad()
-def _try(model: nn.Module, channels: int, size: int) -> list[object]:
-    """The shape of the output for two images in evaluation and in training, which leaves the buffers as they were."""
+def output_shapes(model: nn.Module, channels: int, size: int) -> list[object]:
+    """The output's shape for two images, in evaluation and in training. The model's state is left as it was."""
     images = torch.linspace(-1, 1, 2 * channels * size * size).reshape(2, channels, size, size)
     outputs = [model.eval()(images)]  # this also makes the weights of lazy layers
     before = [buffer.clone() for buffer in model.buffers()]
+    extra_before = copy.deepcopy(extra_state(model))
     outputs.append(model.train()(images))
+    if extra_before:
+        load_state(model, model.state_dict() | extra_before)
     for buffer, value in zip(model.buffers(), before, strict=False):
         buffer.copy_(value)
     return [tuple(each.shape) if isinstance(each, Tensor) else f"a {type(each).__name__}" for each in outputs]

@@ -17,7 +17,7 @@ def count() -> int:
 
 
 def rank() -> int:
-    """0 for the leader, which alone prints, tracks and writes."""
+    """0 for the main process, which alone prints, tracks and writes."""
     return int(os.environ["RANK"]) if _under_torchrun() else 0
 
 
@@ -64,16 +64,20 @@ def total(number: int) -> int:
     return int(held)
 
 
-def copy_leaders(tensors: Iterable[Tensor]) -> None:
+def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
+    """Overwrite each tensor with the main process's."""
     if count() > 1:
         for tensor in tensors:
             dist.broadcast(dense := tensor.contiguous(), 0)
             tensor.copy_(dense)
 
 
-def leaders(value: Value) -> Value:
-    """The leader's value, in every process."""
+def broadcast(value: Value) -> Value:
+    """The main process's value, in every process."""
     held = [value]
     if count() > 1:
         dist.broadcast_object_list(held, 0, device=torch.device("cpu"))
     return held[0]
+
+
+leaders = broadcast

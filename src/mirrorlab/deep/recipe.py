@@ -28,12 +28,17 @@ _RANGES = {
     "cutout": (0, 32),
     "validation": (0, 10**9),
     "evaluate_every": (0, 100_000),
+    "small_size": (0, 2048),
+    "batchnorm_images": (0, 10**9),
 }
 
 
 @dataclass
 class Recipe:
-    """docs/training.md explains each field."""
+    """docs/training.md explains each field.
+
+    A new field needs a default under which training is as it was: paused runs and stored results then stay valid.
+    """
 
     lr: float
     epochs: int
@@ -54,6 +59,10 @@ class Recipe:
     cutout: int = 0
     validation: int = 0
     evaluate_every: int = 1
+    alternate_flips: bool = False
+    small_epochs: int = 0
+    small_size: int = 0
+    batchnorm_images: int = 0
 
     def __post_init__(self) -> None:
         require(0 < self.lr < math.inf, "train.lr", self.lr, "finite and above 0")
@@ -64,6 +73,10 @@ class Recipe:
         for name, (least, most) in _RANGES.items():
             value = getattr(self, name)
             require(least <= value <= most, f"train.{name}", value, f"from {least} to {most:,}")
+        require(0 <= self.small_epochs < self.epochs, "train.small_epochs", self.small_epochs, "below train.epochs")
+        paired = bool(self.small_size) == bool(self.small_epochs)
+        require(paired, "train.small_size", self.small_size, "given together with train.small_epochs")
+        require(self.batchnorm_images != 1, "train.batchnorm_images", 1, "0, or at least 2")
 
     def rates(self, epoch: int, steps: int) -> NDArray[np.float64]:
         """The rate for each of the `steps` steps of an epoch, counted from 0."""
@@ -74,8 +87,8 @@ class Recipe:
         return self.lr * np.minimum(done / _WARM_UP_SHARE, falling)
 
     def may_stop(self, epochs_done: int) -> bool:
-        """A constant rate stops as soon as it fits. A schedule first runs to its end."""
-        return self.schedule == "constant" or epochs_done >= self.epochs
+        """A constant rate stops as soon as it fits images of full size. A schedule first runs to its end."""
+        return epochs_done > self.small_epochs if self.schedule == "constant" else epochs_done >= self.epochs
 
     def is_fit(self, accuracy: float) -> bool:
         """The published rule is to exceed the target, which a target of 100 can only meet."""

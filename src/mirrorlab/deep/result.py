@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from mirrorlab import migrations
 from mirrorlab.deep.job import RunConfig
-from mirrorlab.errors import InputError
-from mirrorlab.files import read_json, write_json
+from mirrorlab.files import read_model, write_model
 from mirrorlab.outcome import DIVERGED
 
 RESULT_FILE = "result.json"
-STARTED_FILE = "started.json"  # holds the config until there is a result
+STARTED_FILE = "started.json"
 
 # A number that a run may lack. The file then has no key for it.
 Measured = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
@@ -130,12 +129,13 @@ class Result(_Part):
     @classmethod
     def read(cls, file: Path) -> Self:
         """The result.json of this release or of any earlier one."""
-        try:
-            return cls.model_validate(read_json(file))
-        except ValidationError as error:
-            first = error.errors()[0]
-            detail = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-            raise InputError(f"{file} is not the whole result of a training run ({detail})") from error
+        return read_model(file, cls)
 
     def write(self, file: Path) -> None:
-        write_json(file, self.model_dump(mode="json"), indent=None)
+        write_model(file, self, indent=None)
+
+
+class Started(_Part):
+    """What a run's folder holds until the run ends."""
+
+    config: RunConfig

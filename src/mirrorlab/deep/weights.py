@@ -1,26 +1,30 @@
 """A trained network as a safetensors file, whose header holds all that is needed to use it."""
 
+import io
 import json
 import os
+import pickle
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from mirrorlab import migrations
 from mirrorlab.deep import checkpoint
-from mirrorlab.deep.datasets.images import CIFAR10_CLASSES, ImageSet, load_digits
-from mirrorlab.deep.models import DEFAULT_MODEL, adapt, build_model, is_builtin
+from mirrorlab.deep.datasets.images import ImageSet
+from mirrorlab.deep.job import RunConfig
+from mirrorlab.deep.models import adapt, build_model, extra_state, is_builtin, load_state
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, require
-from mirrorlab.files import FORMAT, Record, read_json, without_format, write_bytes
+from mirrorlab.files import FORMAT, write_bytes
 from mirrorlab.own_code import blamed
 
-FILE, RELEASED_FILE = "weights.safetensors", "weights.pt"
-_RELEASED_STATISTICS = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)  # what 0.1.0 normalized CIFAR-10 by
+FILE = "weights.safetensors"
+_EXTRA_STATE = "mirrorlab.extra_state"  # what is not a tensor, as the bytes of `torch.save`
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class TrainedModel(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, blueprint: Blueprint, config: Record) -> None:
+    def __init__(self, network: nn.Module, blueprint: Blueprint, config: dict[str, Any]) -> None:
         super().__init__()
         self.network, self.config = network, config
         self.classes, self.size = blueprint.classes, blueprint.size
@@ -67,42 +71,36 @@ class TrainedModel(nn.Module):
         return self.network((images - self.mean) / self.deviation)
 
 
-def write_weights(folder: Path, network: nn.Module, blueprint: Blueprint, config: Record) -> None:
+def write_weights(folder: Path, network: nn.Module, blueprint: Blueprint, config: RunConfig) -> None:
+    state, extra = network.state_dict(), extra_state(network)
     # Copies, because safetensors takes neither tied weights nor channels-last ones.
-    state = network.state_dict()
-    tensors = {name: torch.empty(value.shape, dtype=value.dtype).copy_(value) for name, value in state.items()}
-    header = json.dumps({"format": FORMAT, "blueprint": asdict(blueprint), "config": config})
+    tensors = {name: torch.empty(t.shape, dtype=t.dtype).copy_(t) for name, t in state.items() if name not in extra}
+    if extra:
+        torch.save(extra, stored := io.BytesIO())
+        tensors[_EXTRA_STATE] = torch.frombuffer(bytearray(stored.getvalue()), dtype=torch.uint8)
+    header = json.dumps({"format": FORMAT, "blueprint": asdict(blueprint), "config": config.model_dump(mode="json")})
     write_bytes(folder / FILE, save(tensors, {"mirrorlab": header}))
 
 
-def read_weights(source: Path) -> tuple[dict[str, Tensor], Blueprint, Record]:
-    """The tensors, their blueprint and the run's config, from a run's folder or its file of weights."""
-    file = source
-    if source.is_dir():
-        file = source / (RELEASED_FILE if (source / RELEASED_FILE).exists() and not (source / FILE).exists() else FILE)
+def read_weights(source: Path) -> tuple[dict[str, Any], Blueprint, dict[str, Any]]:
+    """The state dict, its blueprint and the run's config, from a run's folder or its file of weights."""
+    file = migrations.weights_file(source / FILE) if source.is_dir() else source
     if not file.exists():
         raise InputError(f"there is no {file}. A run that diverged or has not finished has no weights")
     try:
         if file.suffix == ".pt":
-            return _read_released(file)
-        with safe_open(file, "pt") as stored:
-            header = without_format(json.loads((stored.metadata() or {})["mirrorlab"]), file)
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        return tensors, Blueprint(**header["blueprint"]), header["config"]
-    except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+            state = checkpoint.load(file)["network"]
+            header = migrations.weights_header(file, state)
+        else:
+            with safe_open(file, "pt") as stored:
+                header = json.loads((stored.metadata() or {})["mirrorlab"])
+                state = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            checkpoint.check_format(header, file)
+        if _EXTRA_STATE in state:
+            state |= torch.load(io.BytesIO(state.pop(_EXTRA_STATE).numpy()), map_location="cpu", weights_only=True)
+        return state, Blueprint(**header["blueprint"]), header["config"]
+    except (SafetensorError, json.JSONDecodeError, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or does not hold the weights of a mirrorlab run") from error
-
-
-def _read_released(file: Path) -> tuple[dict[str, Tensor], Blueprint, Record]:
-    """mirrorlab 0.1.0 stored bare tensors. It trained only ResNet-18, on grey digits or on CIFAR-10."""
-    tensors, result = checkpoint.load(file)["network"], file.with_name("result.json")
-    config = read_json(result)["config"] if result.exists() else {}
-    width, channels = tensors["conv1.weight"].shape[:2]
-    recipe = Recipe(1, 1, width=width, start=config.get("train", {}).get("start", "default"))
-    if channels == 1:
-        return tensors, Blueprint.of(DEFAULT_MODEL, recipe, load_digits()), config
-    mean, deviation = (255 * np.array(_RELEASED_STATISTICS)).tolist()
-    return tensors, Blueprint(DEFAULT_MODEL, width, recipe.start, 32, list(CIFAR10_CLASSES), mean, deviation), config
 
 
 def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = None) -> TrainedModel:
@@ -113,7 +111,7 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
         model: for a class of your own, its name as given to `model=`, or an instance to load into.
             Nothing that the file names is ever imported.
     """
-    tensors, blueprint, config = read_weights(Path(source).expanduser())
+    state, blueprint, config = read_weights(Path(source).expanduser())
     if isinstance(model, nn.Module):
         network = model.cpu()
         with blamed(f"the weights in {source} don't fit this model"), torch.random.fork_rng(devices=[]):
@@ -124,7 +122,7 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
     else:
         raise InputError(f"{source} is for a class of your own. If you trust it, pass model={blueprint.model!r}")
     try:
-        network.load_state_dict(tensors)
+        load_state(network, state)
     except RuntimeError as error:
         detail = str(error).splitlines()[-1].strip()[:200]
         raise InputError(f"the weights in {source} don't fit this model: {detail}") from error

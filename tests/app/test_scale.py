@@ -25,10 +25,13 @@ OWN = "small_nets.Small"
 HELD = """
 import os, pathlib, time, torch
 
+GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
 def held(model, _):
     model.calls = getattr(model, "calls", 0) + model.training
     if model.calls > 20 and model.training and os.path.exists("hold"):
         pathlib.Path(f"held-{os.getpid()}").write_text(str(torch.get_num_threads()))
+        pathlib.Path("gpus").write_text(GPUS)
         time.sleep(0.5)
     if torch.is_grad_enabled() and "RANK" in os.environ:
         torch.save([p.data for p in model.parameters()], f"rank{os.environ['RANK']}.pt")
@@ -116,29 +119,20 @@ def test_slurm_jobs_ask_for_a_gpu_and_to_be_requeued(monkeypatch, word, gpus):
     assert list(launcher.values()) == [gpus, 3, 1000]
 
 
-@pytest.mark.parametrize(("words", "expected"), [([], "2,GPU-3f"), (["hydra.launcher.gpus_per_node=1"], "2")])
-def test_local_submitit_jobs_keep_to_the_gpus_that_the_user_was_given(monkeypatch, tmp_path, words, expected):
-    def start_controller(cuda_devices, **_):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cuda_devices)  # as it does for the job
-        with launchers.job_slot(tmp_path, "auto"):
-            sys.exit(f"sees {os.environ['CUDA_VISIBLE_DEVICES']}")
-
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-3f")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr("submitit.local.local.start_controller", start_controller)
-    with pytest.raises(SystemExit, match=f"sees {expected}$"):
-        mirrorlab("train", "-m", "hydra/launcher=submitit_local", "study=quick", *words)
-
-
 @pytest.mark.slow
-def test_a_preempted_submitit_job_is_requeued_and_resumes():
-    words = [*SMALL, "model=small_nets.Held"]
-    with held(1, sys.executable, TRAIN, "-m", *words, "hydra/launcher=submitit_local") as (process, [job]):
+def test_a_preempted_submitit_job_is_requeued_and_resumes_and_sees_the_gpus_it_was_given(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-3f,5")
+    words, launcher = (
+        [*SMALL, "model=small_nets.Held"],
+        ["hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=2"],
+    )
+    with held(1, sys.executable, TRAIN, "-m", *words, *launcher) as (process, [job]):
         os.kill(job, signal.SIGTERM)
         os.kill(job, signal.SIGUSR2)
         wait_for(lambda: list(Path().glob(".checkpoints/*/*.pt")))
         Path("hold").unlink()
     assert process.returncode == 0
+    assert Path("gpus").read_text() == "2,GPU-3f"
     assert "resuming at step" in next(Path("runs").glob(".submitit/*/*.out")).read_text()
     resumed = outcome(model=OWN)
     assert_one_clean_run(resumed[1])

@@ -28,6 +28,11 @@ _AT_ONCE, _GIVEN_GPUS = "MIRRORLAB_JOBS_AT_ONCE", "MIRRORLAB_VISIBLE_DEVICES"
 _GPU_REQUESTS = ("gpus_per_node", "gpus_per_task", "gres")
 _until_the_end = ExitStack()
 
+# submitit's local executor replaces the user's list of GPUs by 0, 1, ... A job puts it back as it imports this module,
+# because CUDA reads the list only once, and composing the config may already ask for a GPU.
+if _GIVEN_GPUS in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[_GIVEN_GPUS]
+
 
 @contextmanager
 def launching() -> Iterator[None]:
@@ -103,8 +108,6 @@ def in_worker() -> bool:
 @contextmanager
 def job_slot(folder: Path, device: str) -> Iterator[str]:
     """Take this job's share of the cores, and yield its device. Jobs get GPUs in the order that these come free."""
-    if _GIVEN_GPUS in os.environ:  # submitit's local executor has replaced the user's list by 0, 1, ...
-        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[_GIVEN_GPUS]
     if in_worker():
         # For good, because a worker that dies between two cells takes the others with it.
         _until_the_end.enter_context(signals.deferred())

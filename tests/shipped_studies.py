@@ -5,7 +5,7 @@ from importlib import import_module
 
 from mirrorlab.app.config.potentials import build
 from mirrorlab.app.config.studies import study_job, with_study_files
-from mirrorlab.findings import study_result
+from mirrorlab.findings import StudyResult, Verdict, study_result
 from mirrorlab.report.parts import Plate, Slider, Table
 
 
@@ -18,27 +18,29 @@ def settings_of(name, **changes):
 
 
 def stored_result(name, potentials=(), repeats=1, **changes):
+    """As its section gets it, after the round trip through JSON."""
     job = job_of(name, potentials=list(potentials), repeats=repeats, **changes)
     study, built = import_module(f"mirrorlab.studies.{name}"), {k: build(v) for k, v in job.potentials.items()}
-    findings = study.run(job.settings, built, job.seeds)
-    return study_result(job, findings, "test").model_dump(mode="json")
+    result = study_result(job, study.run(job.settings, built, job.seeds), "test")
+    return StudyResult[study.Settings, study.Data].model_validate_json(result.model_dump_json())
 
 
-def drawn_section(name, result):
-    section = import_module(f"mirrorlab.studies.{name}.section").section(result)
+def drawn_section(result):
+    section = import_module(f"mirrorlab.studies.{result.config.name}.section").section(result)
     for part in section.parts:
         if isinstance(part, Plate):
             part.figure.savefig(io.BytesIO(), format="png", dpi=30)
         elif isinstance(part, Slider):
             part.frames[-1][1].savefig(io.BytesIO(), format="png", dpi=30)
         elif isinstance(part, Table):
+            assert part.note
             assert all(len(row) == len(part.header) for row in part.rows)
     return section
 
 
-def failed(result):
-    return [claim["claim"] for claim in result["claims"] if not claim["holds"]]
+def failed(result, kind=None):
+    return [claim.claim for claim in result.claims if claim.verdict == Verdict.FAILS and kind in (None, claim.kind)]
 
 
 def verdicts(result):
-    return [claim["holds"] for claim in result["claims"]]
+    return [claim.holds for claim in result.claims]

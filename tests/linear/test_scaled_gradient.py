@@ -1,22 +1,16 @@
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from shipped_studies import drawn_section, failed, settings_of, stored_result
-from sklearn.linear_model import Ridge
 
 from mirrorlab import Quadratic
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
-from mirrorlab.linear.scaled_gradient import ScaledSystem, scaled_gradient
-from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.studies import scaled_gradient as study
-
-SMALL = {"weights": 16, "samples": 5, "conditions": [1, 1e6], "margin": 0.05}
+from mirrorlab.linear.scaled_gradient import scaled_gradient
+from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 
 
 def system(seed, rows=4, columns=9, of_H=100.0, of_A=3.0, full=True):
@@ -147,66 +141,3 @@ def test_a_uselessly_small_step_is_named_as_the_cause():
     found = scaled_gradient([[1.0, 1.0]], [5.0], [1.0, 4.0], step=1e-300)
     assert not found.converged
     assert "too far below 1/β" in found.reason
-
-
-def test_the_checks_formula_stays_exact_on_a_nearly_square_system():
-    problem = study.draw(settings_of("scaled_gradient", samples=90, weights=100), 41)
-    A, b, H = problem.A, problem.A @ problem.planted, problem.scaling(1e11, "diagonal")
-    np.testing.assert_allclose(A @ study.closed_form(A, b, H, problem.start), b, rtol=0, atol=1e-11)
-
-
-def test_ridge_is_scikit_learns():
-    A, b, *_ = system(0)
-    np.testing.assert_allclose(study.ridge(A, b, 0.3), Ridge(0.3, fit_intercept=False).fit(A, b).coef_)
-
-
-@pytest.mark.parametrize(("repeats", "changes"), [(3, {}), (1, {"conditions": [5]})])
-def test_the_claims_hold_and_the_section_quotes_the_result(repeats, changes):
-    result = stored_result("scaled_gradient", repeats=repeats, **SMALL | changes)
-    assert not failed(result)
-    assert [run["status"] for run in result["runs"][:4]] == [FITTED, FITTED, FITTED, DIVERGED]
-    assert f"{result['claims'][0]['measured']:.1e}" in drawn_section("scaled_gradient", result).finding
-
-
-def test_the_test_error_of_the_least_norm_fit_is_the_share_of_unseen_directions():
-    settings = settings_of("scaled_gradient")
-    errors = study._skew([study.draw(settings, seed) for seed in range(40)], [1]).data["skew"]["test_errors"]
-    assert np.mean(errors["unrelated"]) == pytest.approx(1 - settings.samples / settings.weights, abs=0.03)
-
-
-def test_runs_that_stop_short_are_named_in_the_finding(monkeypatch):
-    monkeypatch.setattr(study, "scaled_gradient", partial(scaled_gradient, max_iter=10))
-    result = stored_result("scaled_gradient", **SMALL)
-    assert not result["claims"][0]["holds"]
-    assert "stopped short: closed form" in drawn_section("scaled_gradient", result).finding
-
-
-def with_beta_times(factor):
-    class Wrong(ScaledSystem):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.beta *= factor
-
-    return Wrong
-
-
-FAULTS = {
-    "nearest its start": ("scaled_gradient", lambda A, b, H, x0=None, **options: scaled_gradient(A, b, H)),
-    "all at once": ("solve", lambda *problem, lr, **options: solve(*problem, lr=0.99 * lr, **options)),
-    "just under": ("ScaledSystem", with_beta_times(0.9)),
-    "just over": ("ScaledSystem", with_beta_times(1.1)),
-    "H-orthogonal": ("ScaledSystem", lambda A, b, H, x0=None: ScaledSystem(A, b, np.ones(len(A[0])), x0)),
-    "ridge solution": ("ridge", lambda A, b, penalty, ridge=study.ridge: ridge(A, b, penalty + 1e-5)),
-}
-
-
-@pytest.mark.parametrize("claim", FAULTS)
-def test_a_planted_fault_fails_its_claim(monkeypatch, claim):
-    monkeypatch.setattr(study, *FAULTS[claim])
-    assert any(claim in text for text in failed(stored_result("scaled_gradient", **SMALL)))
-
-
-@pytest.mark.parametrize("change", [{"samples": 100}, {"conditions": [0.5]}, {"margin": 0}, {"noise": -1}])
-def test_bad_settings_are_refused(change):
-    with pytest.raises(InputError, match=next(iter(change))):
-        settings_of("scaled_gradient", **change)

@@ -1,5 +1,6 @@
 import copy
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,12 @@ from hypothesis import strategies as st
 from shipped_studies import drawn_section, failed, settings_of, stored_result
 
 from mirrorlab.errors import InputError
+from mirrorlab.findings import Kind
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.studies import adaptive as study
 
 RATES = {"sgd_rates": [2.0], "adagrad_rates": [0.3], "adam_rates": [0.03]}
 SMALL = {"weights": 40, "samples": 8, "batch_size": 8, "steps": 600, "target_loss": 1e-6, **RATES}
-SCALES = torch.from_numpy(np.geomspace(1, 30, 40) / np.linalg.norm(np.geomspace(1, 30, 40)))
 
 
 def run(**changes):
@@ -23,7 +24,7 @@ def run(**changes):
 
 def trials(result, optimizer, truth=0):
     wanted = (optimizer, study.TRUTHS[truth])
-    return next(cell["trials"] for cell in result["data"]["cells"] if (cell["optimizer"], cell["truth"]) == wanted)
+    return next(cell.trials for cell in result.data.cells if (cell.optimizer, cell.truth) == wanted)
 
 
 @pytest.fixture(scope="module")
@@ -33,28 +34,31 @@ def small():
 
 def test_the_claims_hold_and_the_section_quotes_the_result(small):
     _, result = small
-    assert not failed(result)
-    assert [run["status"] for run in result["runs"]] == [FITTED] * 10
-    finding = drawn_section("adaptive", result).finding
-    assert f"SGD's test error of {result['runs'][0]['metrics']['test_error']:.2f} is " in finding
+    assert all(claim.holds for claim in result.claims if claim.kind != Kind.EMPIRICAL)
+    assert [claim.holds for claim in result.claims[-2:]] == [False, False]  # Newton and L-BFGS end where SGD does
+    assert [run.status for run in result.runs] == [FITTED] * 10
+    finding = drawn_section(result).finding
+    assert f"SGD's test error of {result.runs[0].metrics['test_error']:.2f} is " in finding
     assert "within 1% of Newton's and L-BFGS's" in finding
 
 
 def test_the_finding_says_which_way_sgd_differs(small):
     result = copy.deepcopy(small[1])
     for truth, shift in enumerate((1, -0.01)):
-        for sgd, adam in zip(trials(result, "SGD", truth), trials(result, "Adam", truth), strict=True):
-            adam["test_error"] = sgd["test_error"] + 5 * shift
-    first, second = drawn_section("adaptive", result).finding.split("When all")
+        shifted = [replace(sgd, test_error=sgd.test_error + 5 * shift) for sgd in trials(result, "SGD", truth)]
+        trials(result, "Adam", truth)[:] = shifted
+    first, second = drawn_section(result).finding.split("When all")
     assert re.search("lower than [^,]*Adam's", first)
     assert re.search("higher than [^,]*Adam's", second)
+    [claim] = [claim for claim in study._claims(result.data.cells, 1e-6) if "Adam's" in claim.claim]
+    assert (claim.holds, "even weights" in claim.evidence) == (True, True)
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adagrad", "Adam"])
 def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
     settings, result = small
-    problem = study.draw(settings, SCALES, 1)
-    A, b, planted, w = problem.A, problem.b[1], problem.planted[1], torch.zeros(40).double().requires_grad_()
+    problem = study.draw(settings, [1])
+    A, b, planted, w = problem.A[0], problem.b[0, 1], problem.planted[0, 1], torch.zeros(40).double().requires_grad_()
     optimizer, steps = getattr(torch.optim, name)([w], lr=RATES[f"{name.lower()}_rates"][0]), 0
     while (loss := (A @ w - b).square().mean() / 2) > 1e-6 * b.square().mean() / 2:
         optimizer.zero_grad()
@@ -62,39 +66,41 @@ def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
         optimizer.step()
         steps += 1
     A, b, planted, w = (tensor.detach().numpy() for tensor in (A, b, planted, w))
-    rows = np.random.default_rng(0).standard_normal((50_000, 40)) * SCALES.numpy()
+    rows = np.random.default_rng(0).standard_normal((50_000, 40)) * problem.scales.numpy()
     trial = trials(result, name, truth=1)[1]
-    assert trial["steps"] == steps
-    assert trial["norm"] == pytest.approx(np.linalg.norm(w) / np.linalg.norm(np.linalg.lstsq(A, b)[0]), rel=1e-3)
+    assert trial.steps == steps
+    assert trial.norm == pytest.approx(np.linalg.norm(w) / np.linalg.norm(np.linalg.lstsq(A, b)[0]), rel=1e-3)
     off = w - A.T @ np.linalg.lstsq(A.T, w)[0]
-    assert trial["off_row_space"] == pytest.approx(np.linalg.norm(off) / np.linalg.norm(w), abs=1e-3)
+    assert trial.off_row_space == pytest.approx(np.linalg.norm(off) / np.linalg.norm(w), abs=1e-3)
     sampled = np.mean((rows @ (w - planted)) ** 2) / np.mean((rows @ planted) ** 2)
-    assert trial["test_error"] == pytest.approx(sampled, rel=0.03)
+    assert trial.test_error == pytest.approx(sampled, rel=0.03)
 
 
 def test_newtons_step_is_that_of_the_hessians_pseudo_inverse(small):
-    A, _, _, [b, _] = study.draw(small[0], SCALES, 0)
+    [A], _, _, [[b, _]], _ = study.draw(small[0], [0])
     step = torch.linalg.pinv(A.T @ A, hermitian=True) @ (A.T @ b)
-    torch.testing.assert_close(study._newton(A, b, small[0]).kept.flatten(), 0.999 * step)
+    [w] = study._newton(study.Runs(A[None], b[None, None], 1, 1e-6), [1.0])
+    torch.testing.assert_close(w.flatten(), step)
 
 
 @given(st.integers(0, 999), st.floats(-12, -0.1), st.floats(-0.99, 0.99))
 def test_a_step_is_cut_at_its_first_point_with_the_target_loss(seed, exponent, miss):
     random, target = np.random.default_rng(seed), 10**exponent
     A, b = torch.from_numpy(random.standard_normal((3, 7))), torch.from_numpy(random.standard_normal(3))
-    race, fit = study.Race(A[None], b[None, None], 1, target), torch.linalg.pinv(A) @ b
-    assert race.over_after(1, (1 + miss * target**0.5) * fit.view_as(race.w))
-    torch.testing.assert_close(race.kept.flatten(), (1 - target**0.5) * fit, rtol=1e-9, atol=1e-12)
+    runs, fit = study.Runs(A[None], b[None, None], 1, target), torch.linalg.pinv(A) @ b
+    runs.follow([(1 + miss * target**0.5) * fit.view_as(runs.w)])
+    torch.testing.assert_close(runs.stopped_w.flatten(), (1 - target**0.5) * fit, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_rate_is_chosen_on_validation_rows_and_not_by_the_test_error(sign):
     """One candidate errs on a feature that the validation rows lack, and the other errs less, on one that they have."""
-    A, held_out, planted = torch.eye(3)[:1], torch.eye(3)[1:2], torch.ones(2, 3)
-    kept = torch.tensor([[1.0, 1, 9], [1, 2, 1]])[None, :, None].expand(1, 2, 2, 3)
-    steps, problem = torch.tensor([sign > 0, 1]).view(1, 2, 1).expand(1, 2, 2), (A, held_out, planted, planted @ A.T)
-    [cell, _] = study._measure("SGD", [0.1, 0.2], [study.Problem(*problem)], torch.ones(3), kept, steps, steps < 0)
-    assert cell["trials"][0]["rate"] == (0.1 if sign > 0 else 0.2)  # unless the first never reached the target
+    A, held_out, planted = torch.eye(3)[None, :1], torch.eye(3)[None, 1:2], torch.ones(1, 1, 3)
+    problems = study.Problems(A, held_out, planted, planted @ A.mT, torch.ones(3))
+    runs = study.Runs(A, problems.b, 2, 1e-6)
+    runs.stopped_w[0, :, 0], runs.steps[0, :, 0] = torch.tensor([[1.0, 1, 9], [1, 2, 1]]), torch.tensor([sign > 0, 1])
+    trial = study._trial(problems, runs, [0.1, 0.2], 0, 0)
+    assert trial.rate == (0.1 if sign > 0 else 0.2)  # unless the first never reached the target
 
 
 @pytest.mark.parametrize(
@@ -102,9 +108,9 @@ def test_the_rate_is_chosen_on_validation_rows_and_not_by_the_test_error(sign):
 )
 def test_a_method_that_misses_the_target_is_named_and_not_compared(changes, index, status):
     result = run(**changes)
-    assert (result["runs"][index]["status"], result["runs"][index]["metrics"]) == (status, {})
+    assert (result.runs[index].status, result.runs[index].metrics) == (status, {})
     assert any("same training loss" in claim for claim in failed(result))
-    assert status in drawn_section("adaptive", result).finding
+    assert status in drawn_section(result).finding
 
 
 def test_keeping_the_whole_last_step_fails_the_equal_loss_claim(monkeypatch):
@@ -114,16 +120,12 @@ def test_keeping_the_whole_last_step_fails_the_equal_loss_claim(monkeypatch):
 
 
 def test_rescaling_the_gradient_fails_each_row_space_claim(monkeypatch):
-    def adagrad(A, b, settings):
-        problem = study.Problem(A, A, A, b[None])
-        return study._stochastic(torch.optim.Adagrad, [0.3], [problem], settings)
-
-    monkeypatch.setattr(torch.optim, "SGD", torch.optim.Adagrad)
-    monkeypatch.setattr(study, "_newton", adagrad)
-    monkeypatch.setattr(study, "_lbfgs", adagrad)
-    claims = run(sgd_rates=[0.3])["claims"]
-    assert claims[0]["holds"]
-    assert [(claim["holds"], claim["measured"] > 0.1) for claim in claims[1:]] == [(False, True)] * 3
+    monkeypatch.setattr(study, "SGD", torch.optim.Adagrad)
+    for method in ("_newton", "_lbfgs"):
+        monkeypatch.setattr(study, method, lambda runs, _: study._stochastic(torch.optim.Adagrad, 8, runs, [0.3]))
+    claims = run(sgd_rates=[0.3]).claims
+    assert claims[0].holds
+    assert [(claim.holds, claim.measured > 0.1) for claim in claims[1:4]] == [(False, True)] * 3
 
 
 @pytest.mark.parametrize("change", [{"samples": 200}, {"target_loss": 0}, {"adam_rates": []}, {"batch_size": 999}])

@@ -101,21 +101,21 @@ def test_no_choice_depends_on_the_test_data(monkeypatch):
         return train, validation, test._replace(y=-test.y)
 
     settings = settings_of("early_termination", **SMALL)
-    honest = study.run(settings, {}, [0, 1]).data["trials"]
+    honest = study.run(settings, {}, [0, 1]).data.trials
     monkeypatch.setattr(study, "draw", flipped)
-    for one, other in zip(honest, study.run(settings, {}, [0, 1]).data["trials"], strict=True):
-        for way in ("stopped", "tuned"):
-            assert other[way] == one[way] | {"test_error": pytest.approx(1 - one[way]["test_error"])}
+    for one, other in zip(honest, study.run(settings, {}, [0, 1]).data.trials, strict=True):
+        assert (other.stopped.iteration, other.tuned.penalty) == (one.stopped.iteration, one.tuned.penalty)
+        assert other.stopped.test_error == pytest.approx(1 - one.stopped.test_error)
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_the_claims_hold_and_the_section_quotes_the_result(repeats):
     result = stored_result("early_termination", repeats=repeats, **SMALL)
     assert not failed(result)
-    assert {run["status"] for run in result["runs"]} == {FINISHED}
-    assert result["runs"][0]["curve"][-1]["step"] == result["config"]["settings"]["iterations"]
-    made = drawn_section("early_termination", result)
-    assert all(f"{run['metrics']['test_error']:.1%}" in made.finding for run in result["runs"])
+    assert {run.status for run in result.runs} == {FINISHED}
+    assert result.runs[0].curve[-1]["step"] == result.config.settings.iterations
+    made = drawn_section(result)
+    assert all(f"{run.metrics['test_error']:.1%}" in made.finding for run in result.runs)
     assert 20 <= len(made.parts[-1].frames) <= 25
 
 
@@ -139,5 +139,5 @@ def test_an_unsolved_reference_is_not_trusted(monkeypatch):
     monkeypatch.setattr(study, "_REFERENCE_UPDATES", 80)
     result = stored_result("early_termination", **SMALL)
     assert len(failed(result)) == 2
-    assert result["runs"][-1]["status"] == STOPPED_SHORT
-    assert "stopped short" in drawn_section("early_termination", result).finding
+    assert result.runs[-1].status == STOPPED_SHORT
+    assert "stopped short" in drawn_section(result).finding

@@ -1,5 +1,7 @@
 """The study of noisy labels: its data, its stacked training and its choice of settings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 from mirrorlab import PNorm
 from mirrorlab.errors import InputError
-from mirrorlab.stats import estimate, least_lead, worst
+from mirrorlab.stats import pool
 from mirrorlab.studies import noisy_labels as study
 
 SMALL = {"shares": [0.4], "samples": 400, "hidden": 48, "epochs": 100, "decays": [0.03]}
@@ -46,30 +48,26 @@ def test_the_test_labels_choose_nothing():
     task = study.linear_task(settings_of("noisy_labels", **SMALL | {"linear_epochs": 50}), [0, 1])
     choices = []
     for test in (task.test, task.test._replace(labels=-task.test.labels)):
-        [found], _ = study.compare(task._replace(test=test), PNorm(2), [0.4], [0.1, 10], [0.001, 0.1])
-        choices.append([method["chosen"] for method in found["methods"].values()])
+        [found], _ = study.compare(task._replace(test=test), "l2", PNorm(2), [0.4], [0.1, 10], [0.001, 0.1])
+        choices.append([method.chosen for method in found.methods.values()])
     assert choices[0] == choices[1]
 
 
 def test_the_study_holds_and_its_finding_follows_the_data():
     result = stored_result("noisy_labels", ["l2"], 4, **SMALL)
-    assert verdicts(result) == [True, True]
-    assert "ahead of SMD (" in drawn_section("noisy_labels", result).finding
-    result["data"]["comparisons"][-1]["methods"]["SMD"]["behind_rmd"] = estimate([-3, -3.1, -2.9])
-    assert "behind SMD (" in drawn_section("noisy_labels", result).finding
+    assert verdicts(result)[:3] == [True, True, True]
+    assert result.claims[3].measured == result.data.comparisons[-1].methods["weight decay"].behind_rmd.mean
+    assert "ahead of SMD (" in drawn_section(result).finding
+    methods = result.data.comparisons[-1].methods
+    methods["SMD"] = replace(methods["SMD"], behind_rmd=pool([-3, -3.1, -2.9]))
+    assert "behind SMD (" in drawn_section(result).finding
 
 
 def test_runs_that_diverge_or_stop_short_fail_their_claims():
     result = stored_result("noisy_labels", ["l2"], 2, **SMALL | {"lr": 1e9, "epochs": 20, "linear_epochs": 5})
-    assert verdicts(result) == [False, False]
-    assert "diverged" in {run["status"] for run in result["runs"]}
-    assert "ahead" not in drawn_section("noisy_labels", result).finding
-
-
-def test_a_missing_measurement_is_never_passed_over():
-    assert worst([1.0, 2.0]) == 2
-    assert worst([1.0, float("nan")]) is worst([1.0, None]) is worst([]) is None
-    assert least_lead([estimate([1, 2]), estimate([1, float("inf")])]) is None
+    assert verdicts(result) == [False] * 4
+    assert "diverged" in {run.status for run in result.runs}
+    assert "ahead" not in drawn_section(result).finding
 
 
 @pytest.mark.parametrize("change", [{"shares": [1.0]}, {"decays": []}, {"samples": 1500}, {"momentum": 1.0}])

@@ -110,17 +110,23 @@ def test_the_step_bound_in_closed_form():
 
 def test_the_euclidean_iteration_converges_beyond_the_bound_up_to_twice_it():
     sweep = study.sweep_rates(PNorm(2), False, settings_of("theorems", rate_factors=[0.9, 1.9, 2.1]), 0)
-    assert sweep["bound"] == pytest.approx(1)
-    outcomes = [(run["within"], run["status"]) for run in sweep["runs"]]
+    assert sweep.bound == pytest.approx(1)
+    outcomes = [(run.within, run.status) for run in sweep.runs]
     assert outcomes == [(True, "fitted"), (False, "fitted"), (False, "diverged")]
+
+
+def test_a_shortened_sweep_ends_at_the_same_first_failure():
+    settings = settings_of("theorems", rate_factors=[0.9, 1.9, 2.1, 4.0])
+    whole, short = (study.sweep_rates(PNorm(2), False, settings, 0, whole).runs for whole in (True, False))
+    assert [run.status for run in short] == [run.status for run in whole[:3]] == ["fitted", "fitted", "diverged"]
 
 
 def test_the_study_holds_for_every_family():
     names = ["l1", "linf", "hypentropy", "entropy", "simplex", "elastic_net", "quadratic"]
     result = stored_result("theorems", names, **SMALL)
-    assert verdicts(result) == [True] * 9
-    assert result["data"]["checked"]["l1"]["small_start"]["distance"] > 0.5
-    assert drawn_section("theorems", result).finding.startswith("9 of 9 checks hold")
+    assert verdicts(result) == [True] * 7 + [False]  # a small start is not a zero start
+    assert result.data.checked["l1"].small_start.distance > 0.5
+    assert drawn_section(result).finding.startswith("7 of 7 checks")
 
 
 def test_the_study_sees_a_solver_that_takes_a_wrong_start(monkeypatch):
@@ -129,19 +135,19 @@ def test_the_study_sees_a_solver_that_takes_a_wrong_start(monkeypatch):
 
     monkeypatch.setattr(study, "solve", shifted)
     result = stored_result("theorems", ["l2"], **SMALL)
-    assert verdicts(result) == [True] * 4 + [False] * 3
-    assert drawn_section("theorems", result).finding.startswith("4 of 7 checks hold")
+    assert verdicts(result)[:7] == [True] * 4 + [False] * 3
+    assert drawn_section(result).finding.startswith("4 of 7 checks")
 
 
 def test_the_study_sees_a_solver_and_an_optimizer_with_a_wrong_mirror_map(monkeypatch):
     monkeypatch.setattr(study, "solve", lambda X, y, _, w0, **options: solve(X, y, PNorm(2.99), w0, **options))
     monkeypatch.setattr(study, "SMD", lambda params, lr, _: SMD(params, lr, PNorm(2.99)))
-    assert verdicts(stored_result("theorems", ["l3"], **SMALL)) == [False] * 7
+    assert verdicts(stored_result("theorems", ["l3"], **SMALL))[:7] == [False] * 7
 
 
 def test_the_study_sees_a_bound_that_is_too_generous(monkeypatch):
     monkeypatch.setattr(study, "step_bound", lambda *arguments: 2.5 * step_bound(*arguments))
-    assert verdicts(stored_result("theorems", ["l2"], **SMALL | {"rate_factors": [0.9]})) == [True] * 6 + [False]
+    assert verdicts(stored_result("theorems", ["l2"], **SMALL | {"rate_factors": [0.9]}))[:7] == [True] * 6 + [False]
 
 
 @pytest.mark.parametrize("change", [{"samples": 200}, {"epochs": 0}, {"rate_factors": [2.0, 1.0]}])

@@ -1,30 +1,24 @@
 """Means over seeds with their 95% intervals, as text and as bands."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from mirrorlab.files import Record
 from mirrorlab.report.cells import Mean
-from mirrorlab.stats import estimate, interval
+from mirrorlab.stats import interval, pool
 
 HIGHER, LOWER, UNCLEAR = "higher than", "lower than", "not distinguishable from"
 
 
-def estimate_text(stored: Record, spec: str = ".3g") -> str:
-    """Such as "0.51 (0.47 to 0.55)". One seed has no interval."""
-    return str(Mean(stored["mean"], stored["interval"], spec))
-
-
-def mean_cell(values: Sequence[float], spec: str = ".3g") -> Mean:
+def mean_cell(values: Iterable[float], spec: str = ".3g") -> Mean:
     """A table cell with the mean of one value for each seed, and its 95% interval."""
-    pooled = estimate(values)
-    return Mean(pooled["mean"], pooled["interval"], spec)
+    pooled = pool(values)
+    return Mean(pooled.mean, pooled.interval, spec)
 
 
-def mean_text(values: Sequence[float], spec: str = ".3g") -> str:
+def mean_text(values: Iterable[float], spec: str = ".3g") -> str:
     return str(mean_cell(values, spec))
 
 
@@ -48,5 +42,5 @@ def band(panel: Axes, x: Sequence[float], curves: Any, color: Any, **style: Any)
     columns = np.transpose(curves)
     panel.plot(x, columns.mean(axis=1), color=color, **style)
     if len(curves) > 1:
-        low, high = np.transpose([interval(column) or [] for column in columns.tolist()])
+        low, high = np.transpose([pool(column).interval or (np.nan, np.nan) for column in columns])
         panel.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)

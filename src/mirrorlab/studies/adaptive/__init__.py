@@ -1,237 +1,252 @@
 """SGD against Adagrad, Adam, Newton and L-BFGS on overparameterized least squares, at equal training loss."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor
+from torch.optim import LBFGS, SGD, Adagrad, Adam
 
 from mirrorlab.errors import require
-from mirrorlab.files import Record
-from mirrorlab.findings import Claim, Findings, Run
-from mirrorlab.linear._numerics.arrays import numerics
+from mirrorlab.findings import GISELSSON, Candidates, Claim, Findings, Kind, Measured, Run, lead_claim
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
+from mirrorlab.stats import paired_gap
 
 # Which geometry generalizes depends on the weights behind the labels, so the same rows get labels of two kinds.
 TRUTHS = ("even weights", "even effects")
+# Test errors within this share count as equal. Runs with one limit still differ a little at a finite loss, and
+# enough seeds would make that significant.
+SAME = 0.01
 _MOST_ENTRIES = 10**7
 
 
 @dataclass
 class Settings:
-    weights: int
-    samples: int
-    validation_samples: int
-    scale_ratio: float
-    target_loss: float
-    batch_size: int
-    steps: int
-    sgd_rates: list[float]
-    adagrad_rates: list[float]
-    adam_rates: list[float]
+    weights: PositiveInt
+    samples: PositiveInt
+    validation_samples: PositiveInt
+    scale_ratio: Annotated[float, Field(ge=1, le=1e6)]
+    target_loss: Annotated[float, Field(ge=1e-16, lt=1)]
+    batch_size: PositiveInt
+    steps: PositiveInt
+    sgd_rates: Candidates
+    adagrad_rates: Candidates
+    adam_rates: Candidates
 
     def __post_init__(self) -> None:
-        require(1 <= self.samples < self.weights, "samples", self.samples, "at least 1 and below weights")
-        require(self.validation_samples >= 1, "validation_samples", self.validation_samples, "at least 1")
+        require(self.samples < self.weights, "samples", self.samples, "below weights")
+        require(self.batch_size <= self.samples, "batch_size", self.batch_size, "at most samples")
         entries = self.weights * (self.samples + self.validation_samples)
         require(entries <= _MOST_ENTRIES, "weights × all samples", entries, f"at most {_MOST_ENTRIES:,}")
-        require(1 <= self.scale_ratio <= 1e6, "scale_ratio", self.scale_ratio, "from 1 to 1e6")
-        require(1e-16 <= self.target_loss < 1, "target_loss", self.target_loss, "at least 1e-16 and below 1")
-        require(1 <= self.batch_size <= self.samples, "batch_size", self.batch_size, "from 1 to samples")
-        require(self.steps >= 1, "steps", self.steps, "at least 1")
-        for name in ("sgd_rates", "adagrad_rates", "adam_rates"):
-            rates = getattr(self, name)
-            sound = bool(rates) and all(0 < rate < math.inf for rate in rates)
-            require(sound, name, rates, "a list of finite numbers above 0")
 
 
-class Problem(NamedTuple):
-    """One seed's data. Weights and labels have a row for each of TRUTHS."""
+@dataclass(frozen=True)
+class Trial:
+    """One seed, at the rate with the least validation error. It has no measurements if no rate reached the target."""
+
+    status: str
+    rate: Measured = math.nan
+    steps: Measured = math.nan
+    training_loss: Measured = math.nan
+    norm: Measured = math.nan  # over that of the least-norm fit
+    off_row_space: Measured = math.nan
+    test_error: Measured = math.nan  # the expected squared error on a new row, over that of predicting zero
+
+
+@dataclass(frozen=True)
+class Method:
+    """One optimizer on one kind of labels."""
+
+    optimizer: str
+    truth: str
+    trials: list[Trial]
+
+    @property
+    def status(self) -> str:
+        """That of the worst seed."""
+        return min((trial.status for trial in self.trials), key=(DIVERGED, STOPPED_SHORT, FITTED).index)
+
+    @property
+    def test_errors(self) -> list[float]:
+        return [trial.test_error for trial in self.trials]
+
+
+@dataclass(frozen=True)
+class Data:
+    cells: list[Method]  # SGD's come first
+
+
+class Problems(NamedTuple):
+    """The data of all the seeds, which the first axis counts."""
 
     A: Tensor
     held_out: Tensor
-    planted: Tensor
-    b: Tensor
+    planted: Tensor  # (seed, truth, feature)
+    b: Tensor  # (seed, truth, row)
+    scales: Tensor  # of the features, the same for every seed
 
 
-class Race:
-    """Watches runs that start at zero, and keeps each where its training loss first equals the target.
-
-    That is inside a step, which is cut short there. Weights are indexed by (seed, rate, truth, feature).
-    """
+class Runs:
+    """An optimizer's runs from zero, indexed by (seed, rate, truth). Each stops where its loss equals the target."""
 
     def __init__(self, A: Tensor, b: Tensor, rates: int, target: float) -> None:
         self.A, self.b = A, b[:, None]
         self.goal = target * self.b.square().sum(-1)
         self.w = A.new_zeros(len(A), rates, b.shape[1], A.shape[-1])
         self.residual = self._residual(self.w)
-        self.kept, self.steps = self.w.clone(), torch.zeros(self.w.shape[:-1], dtype=torch.int64)  # 0: not there yet
-        self.lost = torch.zeros_like(self.steps, dtype=torch.bool)
+        self.stopped_w = self.w.clone()
+        self.steps = torch.zeros(self.w.shape[:-1], dtype=torch.int64)  # 0 until the run reaches the target
+        self.diverged = torch.zeros_like(self.steps, dtype=torch.bool)
 
     def _residual(self, w: Tensor) -> Tensor:
         return (w.flatten(1, 2) @ self.A.mT).unflatten(1, w.shape[1:3]) - self.b
 
-    def gradient(self, rows: Tensor) -> Tensor:
-        """Of half the mean squared residual on these rows."""
-        return (self.residual[..., rows].flatten(1, 2) @ self.A[:, rows]).view_as(self.w) / len(rows)
+    def follow(self, iterates: Iterator[Tensor]) -> None:
+        """Take these iterates until every run has reached the target, inside a step that is cut short, or diverged."""
+        for step, w in enumerate(iterates, 1):
+            residual = self._residual(w)
+            loss = residual.square().sum(-1)
+            arrived = (loss <= self.goal) & (self.steps == 0)
+            if arrived.any():
+                # The loss is quadratic along the step. Measuring back from its end avoids cancellation.
+                back = self.residual - residual
+                curve, slope, slack = back.square().sum(-1), (back * residual).sum(-1), self.goal - loss
+                share = ((slope.square() + curve * slack).sqrt() - slope) / curve
+                self.stopped_w[arrived] = w.lerp(self.w, share[..., None])[arrived]
+                self.steps[arrived] = step
+            self.w, self.residual, self.diverged = w, residual, ~loss.isfinite()
+            if ((self.steps > 0) | self.diverged).all():
+                return
 
-    def over_after(self, step: int, w: Tensor) -> bool:
-        residual = self._residual(w)
-        loss = residual.square().sum(-1)
-        arrived = (loss <= self.goal) & (self.steps == 0)
-        if arrived.any():
-            # The loss is quadratic along the step. Measuring back from its end avoids cancellation.
-            back = self.residual - residual
-            curve, slope, slack = back.square().sum(-1), (back * residual).sum(-1), self.goal - loss
-            share = ((slope.square() + curve * slack).sqrt() - slope) / curve
-            self.kept[arrived] = w.lerp(self.w, share[..., None])[arrived]
-            self.steps[arrived] = step
-        self.w, self.residual, self.lost = w, residual, ~loss.isfinite()
-        return bool(((self.steps > 0) | self.lost).all())
+
+def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
+    problems, methods = draw(settings, seeds), []
+    for name, rates, iterates in (
+        ("SGD", settings.sgd_rates, partial(_stochastic, SGD, settings.batch_size)),
+        ("Adagrad", settings.adagrad_rates, partial(_stochastic, Adagrad, settings.batch_size)),
+        ("Adam", settings.adam_rates, partial(_stochastic, Adam, settings.batch_size)),
+        ("Newton", [1.0], _newton),
+        ("L-BFGS", [1.0], _lbfgs),
+    ):
+        runs = Runs(problems.A, problems.b, len(rates), settings.target_loss)
+        runs.follow(islice(iterates(runs, rates), settings.steps))
+        for index, truth in enumerate(TRUTHS):
+            trials = [_trial(problems, runs, rates, seed, index) for seed in range(len(seeds))]
+            methods.append(Method(name, truth, trials))
+    return Findings([_summary(method) for method in methods], _claims(methods, settings.target_loss), Data(methods))
 
 
-def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:
+def draw(settings: Settings, seeds: Sequence[int]) -> Problems:
+    """Gaussian features of uneven scale. With even effects, a weight is as much larger as its feature is smaller."""
     scales = torch.from_numpy(np.geomspace(1, settings.scale_ratio, settings.weights))
     scales /= scales.norm()  # rows then have a length of about 1, whatever the size
-    problems = [draw(settings, scales, seed) for seed in seeds]
-    stochastic = {
-        "SGD": (torch.optim.SGD, settings.sgd_rates),
-        "Adagrad": (torch.optim.Adagrad, settings.adagrad_rates),
-        "Adam": (torch.optim.Adam, settings.adam_rates),
-    }
-    cells = []
-    with numerics(), torch.no_grad():
-        for name, (optimizer, rates) in stochastic.items():
-            race = _stochastic(optimizer, rates, problems, settings)
-            cells += _measure(name, rates, problems, scales, race.kept, race.steps, race.lost)
-        for name, method in {"Newton": _newton, "L-BFGS": _lbfgs}.items():
-            races = [method(problem.A, b, settings) for problem in problems for b in problem.b]
-            ends = (torch.cat([getattr(race, key) for race in races]) for key in ("kept", "steps", "lost"))
-            kept, steps, lost = (end.squeeze(2).unflatten(0, (len(seeds), -1)).transpose(1, 2) for end in ends)
-            cells += _measure(name, [1.0], problems, scales, kept, steps, lost)
-    return Findings([_summary(cell) for cell in cells], _claims(cells, settings.target_loss), {"cells": cells})
-
-
-def draw(settings: Settings, scales: Tensor, seed: int) -> Problem:
-    """Gaussian features of uneven scale. With even effects, a weight is as much larger as its feature is smaller."""
     shape = (1 + settings.samples + settings.validation_samples, settings.weights)
-    normal = torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
-    planted = normal[0] * torch.stack([torch.ones_like(scales), 1 / (scales * math.sqrt(settings.weights))])
-    A, held_out = (normal[1:] * scales).tensor_split([settings.samples])
-    return Problem(A, held_out, planted, planted @ A.T)
+    normal = torch.from_numpy(np.stack([np.random.default_rng(seed).standard_normal(shape) for seed in seeds]))
+    planted = normal[:, :1] * torch.stack([torch.ones_like(scales), 1 / (scales * math.sqrt(settings.weights))])
+    A, held_out = (normal[:, 1:] * scales).tensor_split([settings.samples], dim=1)
+    return Problems(A.contiguous(), held_out, planted, planted @ A.mT, scales)
 
 
-def _stochastic(
-    kind: Callable[[list[Record]], torch.optim.Optimizer],
-    rates: list[float],
-    problems: list[Problem],
-    settings: Settings,
-) -> Race:
+def _stochastic(kind: type[SGD | Adagrad | Adam], batch_size: int, runs: Runs, rates: list[float]) -> Iterator[Tensor]:
     """These optimizers treat each weight alone, so one instance can run every seed, rate and truth."""
-    A, b = torch.stack([problem.A for problem in problems]), torch.stack([problem.b for problem in problems])
-    race = Race(A, b, len(rates), settings.target_loss)
-    weights = [w.clone() for w in race.w.unbind(1)]
+    weights = [w.clone() for w in runs.w.unbind(1)]
     optimizer = kind([{"params": [w], "lr": rate} for w, rate in zip(weights, rates, strict=True)])
     # The rows are drawn independently, so the seeds lose nothing by sharing one order of batches.
     order = torch.Generator().manual_seed(0)
-    for step in range(1, settings.steps + 1):
-        rows = torch.randperm(settings.samples, generator=order)[: settings.batch_size]
-        for w, gradient in zip(weights, race.gradient(rows).unbind(1), strict=True):
+    while True:
+        rows = torch.randperm(runs.A.shape[1], generator=order)[:batch_size]
+        gradients = runs.residual.index_select(-1, rows).flatten(1, 2) @ runs.A.index_select(1, rows) / batch_size
+        for w, gradient in zip(weights, gradients.view_as(runs.w).unbind(1), strict=True):
             w.grad = gradient
         optimizer.step()
-        if race.over_after(step, torch.stack(weights, 1)):
-            break
-    return race
+        yield torch.stack(weights, 1)
 
 
-def _newton(A: Tensor, b: Tensor, settings: Settings) -> Race:
+def _newton(runs: Runs, rates: list[float]) -> Iterator[Tensor]:
     """The Hessian AᵀA is singular. Its pseudo-inverse times the gradient is A⁺(Aw − b), and one such step fits."""
-    race = Race(A[None], b[None, None], 1, settings.target_loss)
-    race.over_after(1, race.w - race.residual @ torch.linalg.pinv(A).T)
-    return race
+    yield runs.w - runs.residual @ torch.linalg.pinv(runs.A).mT[:, None]
 
 
-def _lbfgs(A: Tensor, b: Tensor, settings: Settings) -> Race:
-    race, w = Race(A[None], b[None, None], 1, settings.target_loss), A.new_zeros(A.shape[1])
-    optimizer = torch.optim.LBFGS(
-        [w], max_iter=1, max_eval=25, tolerance_grad=0, tolerance_change=0, line_search_fn="strong_wolfe"
+def _lbfgs(runs: Runs, rates: list[float]) -> Iterator[Tensor]:
+    """L-BFGS mixes all of its weights, so each run has an optimizer of its own."""
+
+    def iterates(A: Tensor, b: Tensor) -> Iterator[Tensor]:
+        w = A.new_zeros(A.shape[1])
+        optimizer = LBFGS(
+            [w], max_iter=1, max_eval=25, tolerance_grad=0, tolerance_change=0, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> Tensor:
+            residual = A @ w - b
+            w.grad = residual @ A
+            return residual @ residual / 2
+
+        while True:
+            optimizer.step(loss)
+            yield w
+
+    each = [iterates(A, b) for A, [labels] in zip(runs.A, runs.b, strict=True) for b in labels]
+    for weights in zip(*each, strict=True):
+        yield torch.stack(weights).view_as(runs.w)
+
+
+def _trial(problems: Problems, runs: Runs, rates: list[float], seed: int, truth: int) -> Trial:
+    candidates, steps = runs.stopped_w[seed, :, truth], runs.steps[seed, :, truth]
+    if not steps.any():
+        return Trial(DIVERGED if runs.diverged[seed, :, truth].all() else STOPPED_SHORT)
+    A, b, planted, scales = problems.A[seed], problems.b[seed, truth], problems.planted[seed, truth], problems.scales
+    validation = ((candidates - planted) @ problems.held_out[seed].T).norm(dim=1)
+    best = int(validation.where(steps > 0, math.inf).argmin())
+    w, inverse = candidates[best], torch.linalg.pinv(A)
+    return Trial(
+        FITTED,
+        rates[best],
+        int(steps[best]),
+        training_loss=float((A @ w - b).norm() / b.norm()) ** 2,
+        norm=float(w.norm() / (inverse @ b).norm()),
+        off_row_space=float((w - inverse @ (A @ w)).norm() / w.norm()),
+        test_error=float((scales * (w - planted)).norm() / (scales * planted).norm()) ** 2,
     )
 
-    def loss() -> Tensor:
-        residual = A @ w - b
-        w.grad = residual @ A
-        return residual @ residual / 2
 
-    for step in range(1, settings.steps + 1):
-        optimizer.step(loss)
-        if race.over_after(step, w.clone().view_as(race.w)):
-            break
-    return race
-
-
-def _measure(
-    name: str, rates: list[float], problems: list[Problem], scales: Tensor, kept: Tensor, steps: Tensor, lost: Tensor
-) -> list[Record]:
-    """A cell for each truth, with a trial for each seed, at the rate with the least validation error."""
-    cells: list[Record] = [{"optimizer": name, "truth": truth, "trials": []} for truth in TRUTHS]
-    for seed, problem in enumerate(problems):
-        inverse = torch.linalg.pinv(problem.A)
-        for truth, (cell, planted, b) in enumerate(zip(cells, problem.planted, problem.b, strict=True)):
-            candidates, arrived = kept[seed, :, truth], steps[seed, :, truth] > 0
-            if not arrived.any():
-                cell["trials"].append({"status": DIVERGED if lost[seed, :, truth].all() else STOPPED_SHORT})
-                continue
-            validation = ((candidates - planted) @ problem.held_out.T).norm(dim=1)
-            best = int(validation.where(arrived, math.inf).argmin())
-            w = candidates[best]
-            values = {
-                "steps": steps[seed, best, truth],
-                "training_loss": ((problem.A @ w - b).norm() / b.norm()).square(),
-                "norm": w.norm() / (inverse @ b).norm(),
-                "off_row_space": (w - inverse @ (problem.A @ w)).norm() / w.norm(),
-                # The expected squared error on a new row, over that of predicting zero.
-                "test_error": ((scales * (w - planted)).norm() / (scales * planted).norm()).square(),
-            }
-            cell["trials"].append({"status": FITTED, "rate": rates[best]} | {k: v.item() for k, v in values.items()})
-    for cell in cells:
-        statuses = {trial["status"] for trial in cell["trials"]}
-        cell["status"] = next(status for status in (DIVERGED, STOPPED_SHORT, FITTED) if status in statuses)
-    return cells
-
-
-def _summary(cell: Record) -> Run:
-    trials = cell["trials"]
-    keys = [key for key in trials[0] if key != "status"] if cell["status"] == FITTED else []
-    fitted = sum(trial["status"] == FITTED for trial in trials)
+def _summary(method: Method) -> Run:
+    trials = [vars(trial) for trial in method.trials]
+    means = {key: float(np.mean([trial[key] for trial in trials])) for key in trials[0] if key != "status"}
+    fitted = sum(trial.status == FITTED for trial in method.trials)
     return Run(
-        f"{cell['optimizer']}, {cell['truth']}",
-        {"optimizer": cell["optimizer"], "truth": cell["truth"]},
-        {key: float(np.mean([trial[key] for trial in trials])) for key in keys},
-        cell["status"],
+        f"{method.optimizer}, {method.truth}",
+        {"optimizer": method.optimizer, "truth": method.truth},
+        means if method.status == FITTED else {},
+        method.status,
         f"{fitted} of {len(trials)} seeds reached the target loss",
     )
 
 
-def _claims(cells: list[Record], target: float) -> list[Claim]:
-    def values(key: str, *names: str) -> Tensor:
-        """A trial that did not reach the target gives NaN, which fails the claim."""
-        chosen = [cell for cell in cells if not names or cell["optimizer"] in names]
-        return torch.tensor([t.get(key, math.nan) for cell in chosen for t in cell["trials"]], dtype=torch.float64)
-
-    equal = Claim(
-        "Every optimizer is compared at the same training loss (largest relative difference from the target)",
-        (values("training_loss") / target - 1).abs().max().item(),
-        1e-4,
-    )
-    return [equal] + [
-        Claim(
-            f"From zero, {name} stays in the row space of A, and so tends to the least-norm fit (relative distance)",
-            values("off_row_space", name).max().item(),
-            1e-8,
-        )
-        for name in ("SGD", "Newton", "L-BFGS")
-    ]
+def _claims(methods: list[Method], target: float) -> list[Claim]:
+    """A trial that did not reach the target has NaN for its measurements, which fails the claims that need it."""
+    of = {method.optimizer: [other for other in methods if other.optimizer == method.optimizer] for method in methods}
+    text = "Every optimizer is compared at the same training loss (relative difference from the target)"
+    misses = [abs(trial.training_loss / target - 1) for method in methods for trial in method.trials]
+    claims = [Claim(text, np.max(misses), 1e-4, kind=Kind.CODE)]
+    for name in ("SGD", "Newton", "L-BFGS"):
+        text = f"From zero, {name} stays in the row space of A, and so tends to the least-norm fit (relative distance)"
+        distance = np.max([trial.off_row_space for method in of[name] for trial in method.trials])
+        claims.append(Claim(text, distance, 1e-8, kind=Kind.THEOREM, source="linear algebra"))
+    for name in ("Adagrad", "Adam", "Newton", "L-BFGS"):
+        leads = {
+            method.truth: paired_gap(method.test_errors, np.multiply(sgd.test_errors, 1 + SAME), len(TRUTHS))
+            for method, sgd in zip(of[name], of["SGD"], strict=True)
+        }
+        # The slides say "can", so one kind of labels is enough.
+        truth = max(leads, key=lambda truth: leads[truth].interval or (-math.inf, -math.inf))
+        text = f"SGD can give a linear model that generalizes better than {name}'s"
+        lead = {f"in test error beyond a margin of {SAME:.0%}, with {truth}": leads[truth]}
+        claims.append(lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON))
+    return claims

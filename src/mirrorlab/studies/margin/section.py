@@ -1,36 +1,41 @@
 """The gap to the largest margin."""
 
-import numpy as np
 from matplotlib.lines import Line2D
 
-from mirrorlab.files import Record
+from mirrorlab.findings import StudyResult
 from mirrorlab.labels import label
-from mirrorlab.report.cells import number
+from mirrorlab.report.cells import Cell, Number, number
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.studies.margin import OWN, PLAIN, Data, Entry, Settings, widest
 
-_LINES: Record = {"logistic": "-", "exponential": "--"}
+_STEPS = {PLAIN: "plain steps", OWN: "automatic steps"}
 
 
-def section(result: Record) -> Section:
-    config, entries = result["config"], result["data"]["entries"]
-    settings, labels = config["settings"], {name: label(plain) for name, plain in config["potentials"].items()}
-    kinds = list(dict.fromkeys(entry["steps"] for entry in entries))
-    outcomes = [_widest([entry for entry in entries if entry["steps"] == kind]) for kind in kinds]
-    rows = [
-        [labels[name], *(number(entry["gap"]) for entry in entries if entry["potential"] == name)] for name in labels
+def section(result: StudyResult[Settings, Data]) -> Section:
+    settings, entries = result.config.settings, result.data.entries
+    labels = {name: label(potential) for name, potential in result.config.potentials.items()}
+    shortfalls = [
+        f"{number(entry.gap, '.2%')} with {_STEPS[entry.steps]} ({entry.potential})"
+        for entry in (widest(entries, steps) for steps in _STEPS)
     ]
-    header = ["Potential", *dict.fromkeys(f"{entry['loss']}, {entry['steps']}" for entry in entries)]
-    across = [[labels[name], *(number(gap, ".1%") for gap in row)] for name, row in result["data"]["across"].items()]
+    header = ["Potential", *dict.fromkeys(f"{entry.loss.capitalize()}, {_STEPS[entry.steps]}" for entry in entries)]
+    rows: list[list[Cell]] = [
+        [labels[name], *(Number(entry.gap, ".1e") for entry in entries if entry.potential == name)] for name in labels
+    ]
+    across: list[list[Cell]] = [
+        [labels[name], *(Number(gap, ".3f") for gap in gaps)] for name, gaps in result.data.across.items()
+    ]
     return Section(
         "Does a classifier find the widest margin?",
-        f"The margin, which is the gap between the classes, falls short by at most {', and '.join(outcomes)}.",
+        f"The margin between the classes falls short of the widest by at most {', and '.join(shortfalls)}.",
         [
-            f"{settings['samples']} Gaussian samples of {settings['weights']} features are labelled by a linear model. "
-            "The ℓq margin of w is min yᵢ xᵢ·w / ‖w‖, in the ℓq norm. Plain steps divide the gradient by the loss, at "
-            "a decaying rate. With no rate, classify takes its own steps, which are implicit ones.",
-            _curves(entries, kinds, labels),
-            Table("margin", header, rows, f"The final gap, the largest over {len(config['seeds'])} seeds."),
+            f"{settings.samples} Gaussian samples of {settings.weights} features are labelled by a linear model. The "
+            "ℓq margin of w is min yᵢ xᵢ·w / ‖w‖, in the ℓq norm, and the gap is the share by which it falls short of "
+            "the largest. Plain steps divide the gradient by the loss, at a decaying rate. Automatic steps are the "
+            "implicit ones that classify takes when it is given no rate.",
+            _curves(entries, labels),
+            Table("margin", header, rows, f"The final gap, the largest over {len(result.config.seeds)} seeds."),
             Table(
                 "margin_across",
                 ["Margin in the norm of", *(f"Trained with {name}" for name in labels)],
@@ -41,23 +46,17 @@ def section(result: Record) -> Section:
     )
 
 
-def _widest(entries: list[Record]) -> str:
-    entry = max(entries, key=lambda entry: np.inf if entry["gap"] is None else entry["gap"])
-    gap = "an unknown share" if entry["gap"] is None else f"{100 * entry['gap']:.3g}%"
-    return f"{gap} with {entry['steps'].replace('its own', 'automatic')} ({entry['potential']})"
-
-
-def _curves(entries: list[Record], kinds: list[str], labels: dict[str, str]) -> Plate:
-    figure, [panels] = grid(1, len(kinds), 3.8, sharey=True)
-    for entry in entries:
-        steps, gaps = np.array([[row["step"], row["gap"]] for row in entry["curve"]], dtype=float).T
-        panels[kinds.index(entry["steps"])].plot(steps, gaps, _LINES[entry["loss"]], color=colour(entry["potential"]))
-    for panel, kind in zip(panels, kinds, strict=True):
-        panel.set(title=kind, xlabel="iteration", xscale="log")
-    positive = any((row["gap"] or 0) > 0 for entry in entries for row in entry["curve"])
+def _curves(entries: list[Entry], labels: dict[str, str]) -> Plate:
+    figure, [panels] = grid(1, len(_STEPS), 3.8, sharey=True)
+    for panel, (steps, title) in zip(panels, _STEPS.items(), strict=True):
+        for entry in (entry for entry in entries if entry.steps == steps):
+            x, y = [point.step for point in entry.curve], [point.gap for point in entry.curve]
+            panel.plot(x, y, "-" if entry.loss == "logistic" else "--", color=colour(entry.potential))
+        panel.set(title=title, xlabel="iteration", xscale="log")
+    positive = any(point.gap > 0 for entry in entries for point in entry.curve)
     panels[0].set(ylabel="1 − margin / largest margin", yscale="log" if positive else "linear")
     keys = [Line2D([], [], color=colour(name), label=text) for name, text in labels.items()]
-    keys += [Line2D([], [], color="black", linestyle=line, label=loss) for loss, line in _LINES.items()]
+    keys += [Line2D([], [], color="k", label="logistic"), Line2D([], [], color="k", ls="--", label="exponential")]
     figure.legend(handles=keys, loc="outside upper center", ncols=6, frameon=False, columnspacing=1)
     caption = "The gap to the exact margin for the first seed. Above 1, some sample is still on the wrong side."
     return Plate("margin_gap", figure, caption)

@@ -5,58 +5,85 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from statistics import median_low
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveFloat, PositiveInt
 from sklearn.datasets import load_digits
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from mirrorlab.errors import require
-from mirrorlab.files import Record
-from mirrorlab.findings import Claim, Findings, Run
+from mirrorlab.findings import Array, Candidates, Claim, Findings, Kind, Measured, Run, lead_claim
 from mirrorlab.linear import solve
-from mirrorlab.linear._numerics.arrays import log_spaced
 from mirrorlab.optim import SMD
 from mirrorlab.optim.rmd import RMD
 from mirrorlab.outcome import DIVERGED, FINISHED
 from mirrorlab.potentials import PNorm, Potential
-from mirrorlab.stats import estimate, finite, least_lead, worst
+from mirrorlab.stats import Estimate, log_spaced, paired_gap, pool
 
 PLAIN, STOPPED_EARLY, DECAYED, REGULARIZED = "SMD", "SMD stopped early", "weight decay", "RMD"
-_VALIDATION, _MOST_DIGITS, _CLASSES = 400, 1200, 10
+_SOURCE = "Azizan, Lale and Hassibi, arXiv 2202.10788"
+_VALIDATION_SAMPLES, _CLASSES = 400, 10
 _LINEAR_SAMPLES, _LINEAR_WEIGHTS, _LINEAR_TEST = 100, 200, 1000
 _RECORDS = 25
+_TRAIN, _VALIDATION, _TEST = range(3)  # along the axis of splits
 
 
 @dataclass
 class Settings:
-    shares: list[float]
-    linear_loss_weights: list[float]
-    linear_epochs: int
-    loss_weights: list[float]
-    decays: list[float]
-    samples: int
-    hidden: int
-    epochs: int
-    batch_size: int
-    lr: float
-    momentum: float
+    shares: list[Annotated[float, Field(ge=0, lt=1)]]
+    linear_loss_weights: Candidates
+    linear_epochs: PositiveInt
+    loss_weights: Candidates
+    decays: Candidates
+    samples: Annotated[int, Field(ge=1, le=1200)]
+    hidden: Annotated[int, Field(ge=1, le=10_000)]
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    lr: PositiveFloat
+    momentum: Annotated[float, Field(ge=0, lt=1)]
 
     def __post_init__(self) -> None:
-        shares = self.shares
-        sound = 0 < len(set(shares)) == len(shares) and all(0 <= share < 1 for share in shares)
-        require(sound, "shares", shares, "a list of different numbers from 0 to below 1")
-        for key in ("linear_loss_weights", "loss_weights", "decays"):
-            grid = getattr(self, key)
-            require(bool(grid) and all(0 < value < math.inf for value in grid), key, grid, "a list of numbers above 0")
-        for key in ("linear_epochs", "epochs", "batch_size"):
-            require(getattr(self, key) >= 1, key, getattr(self, key), "at least 1")
-        require(1 <= self.samples <= _MOST_DIGITS, "samples", self.samples, f"from 1 to {_MOST_DIGITS}")
-        require(1 <= self.hidden <= 10_000, "hidden", self.hidden, "from 1 to 10,000")
-        require(0 < self.lr < math.inf, "lr", self.lr, "finite and above 0")
-        require(0 <= self.momentum < 1, "momentum", self.momentum, "from 0 to below 1")
+        require(0 < len(set(self.shares)) == len(self.shares), "shares", self.shares, "a list of different numbers")
+
+
+@dataclass(frozen=True)
+class Method:
+    """One method's errors, with each seed at the setting that its validation data chose."""
+
+    chosen: list[float]
+    train: Estimate
+    test: Estimate
+    behind_rmd: Estimate  # its test error minus RMD's
+    curve: Array  # the mean test error at each recorded epoch
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    potential: str
+    share: float
+    epochs: list[int]
+    methods: dict[str, Method]
+
+
+@dataclass(frozen=True)
+class Unsigned:
+    """How far from ridge regression RMD ends when it is given √(2L) in place of the residuals."""
+
+    loss_weight: float
+    momentum: float
+    plain: Measured
+    with_momentum: Measured
+
+
+@dataclass(frozen=True)
+class Data:
+    comparisons: list[Comparison]
+    ridge_distance: Measured
+    unsigned: Unsigned
 
 
 class Split(NamedTuple):
@@ -67,6 +94,7 @@ class Split(NamedTuple):
 class Task(NamedTuple):
     """One model for each trial (a share and a seed). They are stacked along the first axis, and train as one."""
 
+    model: str
     start: list[Tensor]
     train: Split
     validation: Split
@@ -99,7 +127,7 @@ def corrupt(labels: Tensor, share: float, random: np.random.Generator) -> Tensor
 
 def _splits(inputs: Tensor, labels: Tensor, samples: int, share: float, random: np.random.Generator) -> list[Tensor]:
     """Only the test labels are clean: whoever has noisy training data has noisy validation data."""
-    edges = [samples, samples + _VALIDATION]
+    edges = [samples, samples + _VALIDATION_SAMPLES]
     (train, validation, test), (known, held, true) = inputs.tensor_split(edges), labels.tensor_split(edges)
     return [train, corrupt(known, share, random), validation, corrupt(held, share, random), test, true]
 
@@ -114,7 +142,7 @@ def linear_task(settings: Settings, seeds: Sequence[int]) -> Task:
     trials = []
     for share, seed in product(settings.shares, seeds):
         random = np.random.default_rng(seed)
-        shape = (_LINEAR_SAMPLES + _VALIDATION + _LINEAR_TEST, _LINEAR_WEIGHTS)
+        shape = (_LINEAR_SAMPLES + _VALIDATION_SAMPLES + _LINEAR_TEST, _LINEAR_WEIGHTS)
         X = torch.from_numpy(random.standard_normal(shape) / np.sqrt(np.arange(1, _LINEAR_WEIGHTS + 1)))
         y = X @ torch.from_numpy(random.standard_normal(_LINEAR_WEIGHTS))
         splits = _splits(X, y / y.square().mean().sqrt(), _LINEAR_SAMPLES, share, random)
@@ -126,7 +154,7 @@ def linear_task(settings: Settings, seeds: Sequence[int]) -> Task:
     def error(weights: list[Tensor], split: Split) -> Tensor:
         return residuals(weights, split).square().mean(1)
 
-    return Task(*_stacked(trials), residuals, error, True, settings.linear_epochs, _LINEAR_SAMPLES, 1.0, 0.9)
+    return Task("linear", *_stacked(trials), residuals, error, True, settings.linear_epochs, _LINEAR_SAMPLES, 1.0, 0.9)
 
 
 def network_task(settings: Settings, seeds: Sequence[int]) -> Task:
@@ -156,7 +184,7 @@ def network_task(settings: Settings, seeds: Sequence[int]) -> Task:
         return 100 * (guesses != split.labels).double().where(top.isfinite(), math.nan).mean(1)
 
     schedule = settings.epochs, settings.batch_size, settings.lr, settings.momentum
-    return Task(*_stacked(trials), losses, error, False, *schedule)
+    return Task("network", *_stacked(trials), losses, error, False, *schedule)
 
 
 def train(task: Task, psi: Potential, decay: float = 0.0, loss_weight: float | None = None) -> Trained:
@@ -188,13 +216,13 @@ def train(task: Task, psi: Potential, decay: float = 0.0, loss_weight: float | N
 
 
 def compare(
-    task: Task, psi: Potential, shares: list[float], decays: list[float], loss_weights: list[float]
-) -> tuple[list[Record], list[Trained]]:
+    task: Task, name: str, psi: Potential, shares: list[float], decays: list[float], loss_weights: list[float]
+) -> tuple[list[Comparison], list[Trained]]:
     """A comparison for each share, and RMD's runs. Each trial picks its own setting, by validation error alone."""
     plain = train(task, psi)
     decayed = [train(task, psi, decay=decay) for decay in decays]
     regularized = [train(task, psi, loss_weight=weight) for weight in loss_weights]
-    # The values to choose from, and for each its errors as epoch × split × trial.
+    # The values to choose from, and their errors as value × epoch × split × trial.
     candidates: dict[str, tuple[Sequence[float], Tensor]] = {
         PLAIN: ([task.epochs], plain.errors[None]),
         STOPPED_EARLY: (plain.epochs, plain.errors[:, None]),
@@ -203,24 +231,26 @@ def compare(
     }
     comparisons = []
     for share, trials in zip(shares, torch.arange(len(task.train.labels)).chunk(len(shares)), strict=True):
-        methods = {name: _chosen(values, errors[..., trials]) for name, (values, errors) in candidates.items()}
-        tests = {name: method.pop("tests") for name, method in methods.items()}
-        for name, method in methods.items():
-            method["behind_rmd"] = estimate(tests[name] - tests[REGULARIZED])
-        comparisons.append({"share": share, "epochs": plain.epochs, "methods": methods})
+        choices = {method: _choose(values, errors[..., trials]) for method, (values, errors) in candidates.items()}
+        rmd_errors = choices[REGULARIZED][1][:, -1, _TEST]
+        methods = {
+            method: Method(
+                chosen,
+                train=pool(errors[:, -1, _TRAIN]),
+                test=pool(errors[:, -1, _TEST]),
+                behind_rmd=paired_gap(errors[:, -1, _TEST], rmd_errors),
+                curve=errors[..., _TEST].mean(0).numpy(),
+            )
+            for method, (chosen, errors) in choices.items()
+        }
+        comparisons.append(Comparison(task.model, name, share, plain.epochs, methods))
     return comparisons, regularized
 
 
-def _chosen(values: Sequence[float], errors: Tensor) -> Record:
-    best = errors[:, -1, 1].argmin(0)
-    chosen = errors[best, ..., torch.arange(len(best))]  # trial × epoch × split
-    return {
-        "chosen": [values[index] for index in best],
-        "train": estimate(chosen[:, -1, 0]),
-        "test": estimate(chosen[:, -1, 2]),
-        "tests": chosen[:, -1, 2],
-        "curve": [finite(error) for error in chosen[..., 2].mean(0)],
-    }
+def _choose(values: Sequence[float], errors: Tensor) -> tuple[list[float], Tensor]:
+    """Each trial's value of least final validation error, and its errors there as trial × epoch × split."""
+    best = errors[:, -1, _VALIDATION].argmin(0)
+    return [values[index] for index in best], errors[best, ..., torch.arange(len(best))]
 
 
 def _solved(split: Split, loss_weight: float) -> Tensor:
@@ -236,50 +266,57 @@ def ridge_distance(split: Split, w: Tensor, loss_weight: float) -> float:
     return float(((w - ridge).norm(dim=2) / ridge.norm(dim=2)).max())
 
 
-def _without_signs(task: Task, loss_weight: float) -> Record:
-    """How far from ridge regression RMD ends when it is given √(2L) in place of the residuals."""
-    unsigned = task._replace(misfit=lambda weights, split: task.misfit(weights, split).square() / 2, signed=False)
-    distances = {}
-    for key, momentum in {"plain": 0.0, "with_momentum": task.momentum}.items():
+def _without_signs(task: Task, loss_weight: float) -> Unsigned:
+    def distance(momentum: float) -> float:
         [w] = train(unsigned._replace(momentum=momentum), PNorm(2), loss_weight=loss_weight).weights
-        distances[key] = finite(ridge_distance(task.train, w, loss_weight))
-    return {"loss_weight": loss_weight, "momentum": task.momentum, **distances}
+        return ridge_distance(task.train, w, loss_weight)
+
+    unsigned = task._replace(misfit=lambda weights, split: task.misfit(weights, split).square() / 2, signed=False)
+    return Unsigned(loss_weight, task.momentum, distance(0.0), distance(task.momentum))
 
 
-def _runs(comparison: Record) -> list[Run]:
-    setting, runs = {key: comparison[key] for key in ("model", "potential", "share")}, []
-    for name, method in comparison["methods"].items():
-        errors = {f"{split}_error": method[split]["mean"] for split in ("train", "test")}
-        title, params = "{model} {potential} {share:.0%} ".format(**setting) + name, {**setting, "method": name}
-        if None in errors.values():
-            runs.append(Run(title, params, {}, DIVERGED, "a seed's errors were not finite"))
-        else:
-            runs.append(Run(title, params, errors, FINISHED, f"it ran for {comparison['epochs'][-1]} epochs"))
-    return runs
+def _run(comparison: Comparison, name: str) -> Run:
+    method, model, potential, share = comparison.methods[name], comparison.model, comparison.potential, comparison.share
+    title = f"{model} {potential} {share:.0%} {name}"
+    params = {"model": model, "potential": potential, "share": share, "method": name}
+    if method.train.mean is None or method.test.mean is None:
+        return Run(title, params, {}, DIVERGED, "a seed's errors were not finite")
+    errors = {"train_error": method.train.mean, "test_error": method.test.mean}
+    return Run(title, params, errors, FINISHED, f"it ran for {comparison.epochs[-1]} epochs")
 
 
-def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:
+def _claims(data: Data) -> list[Claim]:
+    exact = "On a linear model with signed residuals, RMD ends at ridge regression (relative distance)"
+    close = "Given only the losses, as published, RMD ends close to ridge regression (relative distance)"
+    claims = [
+        Claim(exact, data.ridge_distance, 1e-6, kind=Kind.THEOREM, source=_SOURCE),
+        Claim(close, data.unsigned.plain, 0.1, kind=Kind.THEOREM, source=_SOURCE),
+    ]
+    noisy = [comparison for comparison in data.comparisons if comparison.model == "network" and comparison.share]
+    for baseline in (PLAIN, DECAYED):
+        text = f"With noisy labels, a network generalizes better under RMD than under {baseline}"
+        leads = {
+            f"points at {c.share:.0%} corrupted, under {c.potential}": c.methods[baseline].behind_rmd for c in noisy
+        }
+        remark = "Our network is a small one on digits, and the paper's are deep."
+        claims.append(lead_claim(text, leads, Kind.EMPIRICAL, _SOURCE, remark))
+    return claims
+
+
+def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
     for name, psi in potentials.items():
         require(psi.separable, "each potential of noisy_labels", name, "a sum over the weights")
-    task, weights = linear_task(settings, seeds), settings.linear_loss_weights
+    linear, weights = linear_task(settings, seeds), settings.linear_loss_weights
     decays = [1 / (weight * _LINEAR_SAMPLES) for weight in weights]
-    found, regularized = compare(task, PNorm(2), settings.shares, decays, weights)
-    comparisons = [{"model": "linear", "potential": "l2", **comparison} for comparison in found]
-    ridge = worst(
-        ridge_distance(task.train, w, weight)
+    comparisons, regularized = compare(linear, "l2", PNorm(2), settings.shares, decays, weights)
+    distances = [
+        ridge_distance(linear.train, w, weight)
         for trained, weight in zip(regularized, weights, strict=True)
-        for w in (trained.weights[0], _solved(task.train, weight))
-    )
-    unsigned = _without_signs(task, median_low(weights))
-    claims = [Claim("On a linear model, RMD meets ridge regression: relative distance", ridge, 1e-6)]
-
-    task, leads = network_task(settings, seeds), []
+        for w in (trained.weights[0], _solved(linear.train, weight))
+    ]
+    network = network_task(settings, seeds)
     for name, psi in potentials.items():
-        found, _ = compare(task, psi, settings.shares, settings.decays, settings.loss_weights)
-        comparisons += [{"model": "network", "potential": name, **comparison} for comparison in found]
-        leads += [comparison["methods"][PLAIN]["behind_rmd"] for comparison in found if comparison["share"]]
-    if leads and len(seeds) > 1:
-        text = "With noisy labels a network errs less under RMD than under SMD: least lead in points, at 95%"
-        claims.append(Claim(text, least_lead(leads), 0, at_least=True))
-    runs = [each for comparison in comparisons for each in _runs(comparison)]
-    return Findings(runs, claims, {"comparisons": comparisons, "ridge_distance": ridge, "unsigned": unsigned})
+        comparisons += compare(network, name, psi, settings.shares, settings.decays, settings.loss_weights)[0]
+    data = Data(comparisons, np.max(distances), _without_signs(linear, median_low(weights)))
+    runs = [_run(comparison, name) for comparison in comparisons for name in comparison.methods]
+    return Findings(runs, _claims(data), data)

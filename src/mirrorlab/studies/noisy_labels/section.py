@@ -4,81 +4,83 @@ from statistics import median_low
 
 import numpy as np
 
-from mirrorlab.files import Record
-from mirrorlab.report.cells import MISSING, listed, number
+from mirrorlab.findings import StudyResult
+from mirrorlab.report.cells import Cell, Mean, Number, listed, number
 from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.report.spread import HIGHER, LOWER, UNCLEAR, estimate_text, verdict
+from mirrorlab.stats import Relation
+from mirrorlab.studies.noisy_labels import DECAYED, PLAIN, REGULARIZED, Comparison, Data, Settings
 
-_COLOURS = {"SMD": GREY, "weight decay": BROWN, "RMD": BLACK}
-_PLACES = {HIGHER: "ahead of", LOWER: "behind", UNCLEAR: UNCLEAR}  # RMD's, by how the other's error stands to it
-_SETTINGS = {"SMD stopped early": "epoch {}", "weight decay": "decay {:.3g}", "RMD": "λ = {:g}"}
+_COLOURS = {PLAIN: GREY, DECAYED: BROWN, REGULARIZED: BLACK}
+# RMD's place, by how the other method's error stands to its own.
+_PLACES = {Relation.HIGHER: "ahead of", Relation.LOWER: "behind", Relation.UNCLEAR: Relation.UNCLEAR}
 
 
-def section(result: Record) -> Section:
-    settings, data = result["config"]["settings"], result["data"]
-    linear, networks = ([c for c in data["comparisons"] if c["model"] == model] for model in ("linear", "network"))
-    unsigned = data["unsigned"]
-    finding = ridge = f"On a linear model RMD ends within {number(data['ridge_distance'])} of ridge regression."
+def section(result: StudyResult[Settings, Data]) -> Section:
+    settings, data = result.config.settings, result.data
+    linear, networks = ([c for c in data.comparisons if c.model == model] for model in ("linear", "network"))
+    unsigned = data.unsigned
+    finding = ridge = f"On a linear model RMD ends within {number(data.ridge_distance)} of ridge regression."
     parts: list[str | Plate | Table] = [
         "A share of the training and validation labels is corrupted, and the test labels are clean. Regularizer "
         "mirror descent (RMD) minimizes D(w, w₀) + λ Σ Lᵢ(w) in place of fitting every label. For each of "
-        f"{len(result['config']['seeds'])} seeds, the validation error alone chooses λ, the decay and the epoch to "
+        f"{len(result.config.seeds)} seeds, the validation error alone chooses λ, the decay and the epoch to "
         "stop at. Brackets are 95% intervals over seeds, and the last column pairs them.",
-        _table("noisy_labels_linear", linear, ".3f", "Mean squared error of a linear model. The zero model has 1."),
-        f"{ridge} Those runs use signed residuals. Given only the losses, at λ = {unsigned['loss_weight']:g}, RMD "
-        f"ends up to {number(unsigned['plain'], '.1%')} from ridge regression, and up to "
-        f"{number(unsigned['with_momentum'], '.0%')} with a momentum of {unsigned['momentum']:g}.",
+        _table("noisy_labels_linear", linear, ".2f", "Mean squared error of a linear model. The zero model has 1."),
+        f"{ridge} Those runs use signed residuals. Given only the losses, at λ = {unsigned.loss_weight:g}, RMD "
+        f"ends up to {number(unsigned.plain, '.1%')} from ridge regression, and up to "
+        f"{number(unsigned.with_momentum, '.0%')} with a momentum of {unsigned.momentum:g}.",
     ]
     if networks:
         finding = _network_finding(networks)
-        note = f"Error in % of a network of {settings['hidden']} hidden units, trained on {settings['samples']} digits."
+        note = f"Error in % of a network of {settings.hidden} hidden units, trained on {settings.samples} digits."
         parts += [_table("noisy_labels_network", networks, ".1f", note), _curves(networks)]
     return Section("What if some labels are wrong?", finding, parts)
 
 
-def _name(comparison: Record) -> str:
-    return f"{comparison['potential']}, {comparison['share']:.0%} corrupted"
+def _name(comparison: Comparison) -> str:
+    return f"{comparison.potential}, {comparison.share:.0%} corrupted"
 
 
-def _network_finding(networks: list[Record]) -> str:
-    noisiest = max(networks, key=lambda comparison: comparison["share"])
-    methods, verdicts = noisiest["methods"], dict[str, list[str]]()
-    for name in (name for name in methods if name != "RMD"):
-        place = _PLACES[verdict(methods[name]["behind_rmd"]["interval"])]
-        verdicts.setdefault(place, []).append(f"{name} ({number(methods[name]['test']['mean'], '.1f')}%)")
-    standing = "; ".join(f"{place} {listed(names)}" for place, names in verdicts.items())
-    error = number(methods["RMD"]["test"]["mean"], ".1f")
+def _network_finding(networks: list[Comparison]) -> str:
+    noisiest = max(networks, key=lambda comparison: comparison.share)
+    methods, places = noisiest.methods, dict[str, list[str]]()
+    for name in (name for name in methods if name != REGULARIZED):
+        place = _PLACES[methods[name].behind_rmd.relation]
+        places.setdefault(place, []).append(f"{name} ({number(methods[name].test.mean, '.1f')}%)")
+    standing = "; ".join(f"{place} {listed(names)}" for place, names in places.items())
+    error = number(methods[REGULARIZED].test.mean, ".1f")
     return (
-        f"With {noisiest['share']:.0%} of the labels corrupted, a network ({noisiest['potential']}) has a test error "
+        f"With {noisiest.share:.0%} of the labels corrupted, a network ({noisiest.potential}) has a test error "
         f"of {error}% under RMD, a mirror descent that need not fit every label. That is {standing}."
     )
 
 
-def _table(name: str, comparisons: list[Record], spec: str, note: str) -> Table:
-    rows = [
+def _table(name: str, comparisons: list[Comparison], spec: str, note: str) -> Table:
+    rows: list[list[Cell]] = [
         [
             _name(comparison),
             method,
-            _SETTINGS.get(method, MISSING).format(median_low(found["chosen"])),
-            number(found["train"]["mean"], spec),
-            estimate_text(found["test"], spec),
-            MISSING if method == "RMD" else estimate_text(found["behind_rmd"], f"+{spec}"),
+            "" if method == PLAIN else Number(median_low(found.chosen), ".4g"),
+            Number(found.train.mean, spec),
+            Mean(found.test.mean, found.test.interval, spec),
+            "" if method == REGULARIZED else Mean(found.behind_rmd.mean, found.behind_rmd.interval, f"+{spec}"),
         ]
         for comparison in comparisons
-        for method, found in comparison["methods"].items()
+        for method, found in comparison.methods.items()
     ]
-    return Table(name, ["Setting", "Method", "Median choice", "Train error", "Test error", "Minus RMD's"], rows, note)
+    header = ["Setting", "Method", "Choice", "Train error", "Test error", "Minus RMD's"]
+    return Table(name, header, rows, f"{note} The choice is the median of the epoch to stop at, the decay or λ.")
 
 
-def _curves(networks: list[Record]) -> Plate:
+def _curves(networks: list[Comparison]) -> Plate:
     columns = min(len(networks), 3)
     rows = -(-len(networks) // columns)
     figure, panels = grid(rows, columns, 0.4 + 3 * rows, sharey=True)
     for panel, comparison in zip(panels.flat, networks, strict=False):
         for method, colour in _COLOURS.items():
-            curve = np.array(comparison["methods"][method]["curve"], dtype=float)
-            panel.semilogx(comparison["epochs"], curve, color=colour, label=method)
+            curve = comparison.methods[method].curve
+            panel.semilogx(comparison.epochs, curve, color=colour, label=method)
             if np.isnan(curve[-1]):
                 mark_empty(panel, "a run diverged")
         panel.set(title=_name(comparison), xlabel="epoch")

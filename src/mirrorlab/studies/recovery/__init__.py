@@ -3,35 +3,56 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from mirrorlab.errors import require
-from mirrorlab.findings import Claim, Findings, Run
+from mirrorlab.findings import Findings, Kind, Run, lead_claim
 from mirrorlab.linear.problems import Design, Vector
 from mirrorlab.linear.theorems import exact_limit, relative_distance
 from mirrorlab.outcome import FITTED, STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
 from mirrorlab.potentials.pnorm import MAX_Q, MIN_Q
-from mirrorlab.stats import estimate, least_lead
+from mirrorlab.stats import Estimate, paired_gap, pool
 
 KINDS = ("sparse", "dense", "±1")
 
 
 @dataclass
 class Settings:
-    exponents: list[float]
-    weights: int
-    samples: int
-    sparsity: float
+    exponents: list[Annotated[float, Field(ge=MIN_Q, le=MAX_Q)]]
+    weights: Annotated[int, Field(ge=2, le=10_000)]
+    samples: PositiveInt
+    sparsity: Annotated[float, Field(gt=0, le=1)]
 
     def __post_init__(self) -> None:
         qs = self.exponents
-        sound = 2 in qs and qs == sorted(set(qs)) and MIN_Q <= qs[0] < 2 < qs[-1] <= MAX_Q
-        require(sound, "exponents", qs, f"a rising list from {MIN_Q} to {MAX_Q:g}, with 2 and values on both sides")
-        require(2 <= self.weights <= 10_000, "weights", self.weights, "from 2 to 10,000")
-        require(1 <= self.samples < self.weights, "samples", self.samples, "at least 1 and below weights")
-        require(0 < self.sparsity <= 1, "sparsity", self.sparsity, "above 0 and at most 1")
+        require(2 in qs[1:-1] and qs == sorted(set(qs)), "exponents", qs, "rising, with 2 and values on both sides")
+        require(self.samples < self.weights, "samples", self.samples, "below weights")
+
+
+@dataclass(frozen=True)
+class Data:
+    errors: dict[str, list[Estimate]]  # by kind of planted weights, for each of the exponents
+
+
+def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
+    require(not potentials, "the potentials of recovery", list(potentials), "[], as it takes exponents")
+    qs, runs, leads, pooled = settings.exponents, [], {}, {}
+    for kind, favoured in zip(KINDS, (qs[0], 2, qs[-1]), strict=True):
+        table = np.array([_errors(kind, settings, seed) for seed in seeds])
+        errors = dict(zip(qs, table.T, strict=True))
+        pooled[kind] = [pool(column) for column in table.T]
+        for q in (q for q in qs if q != favoured):
+            leads[f"in relative error, over q = {q:g} on {kind} weights"] = paired_gap(errors[q], errors[favoured])
+        metrics = {f"error_q{q:g}".replace(".", "_"): errors[q].mean() for q in qs}
+        status = FITTED if np.isfinite(table).all() else STOPPED_SHORT
+        reason = f"{np.isfinite(table).sum()} of {table.size} limits were certified"
+        runs.append(Run(kind, {"planted": kind}, metrics, status, reason))
+    text = "Of all the q tried, the least recovers sparse weights best, 2 dense ones, and the greatest ±1"
+    return Findings(runs, [lead_claim(text, leads, Kind.CODE)], Data(pooled))
 
 
 def plant(kind: str, settings: Settings, seed: int) -> Vector:
@@ -43,27 +64,6 @@ def plant(kind: str, settings: Settings, seed: int) -> Vector:
 
 
 def _errors(kind: str, settings: Settings, seed: int) -> list[float]:
-    X = Design(settings.weights, [settings.samples], "gaussian").draw(settings.samples, seed).X
+    X = Design(weights=settings.weights, samples=[settings.samples], rows="gaussian").draw(settings.samples, seed).X
     planted = plant(kind, settings, seed)
     return [relative_distance(exact_limit(X, X @ planted, PNorm(q)), planted) for q in settings.exponents]
-
-
-def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:
-    require(not potentials, "the potentials of recovery", list(potentials), "[], as it takes exponents")
-    qs, runs, leads, errors = settings.exponents, [], [], {}
-    ends = (0, qs.index(2), len(qs) - 1)
-    for kind, favoured in zip(KINDS, ends, strict=True):
-        table = np.array([_errors(kind, settings, seed) for seed in seeds])
-        errors[kind] = [estimate(column) for column in table.T]
-        leads += [estimate(table[:, rival] - table[:, favoured]) for rival in ends if rival != favoured]
-        curve = zip(qs, errors[kind], strict=True)
-        metrics = {f"error_q{q:g}".replace(".", "_"): error["mean"] for q, error in curve if error["mean"] is not None}
-        status = FITTED if len(metrics) == len(qs) else STOPPED_SHORT
-        reason = f"{np.isfinite(table).sum()} of {table.size} limits were certified"
-        runs.append(Run(kind, {"planted": kind}, metrics, status, reason))
-    text = (
-        f"Of q = {qs[0]:g}, 2 and {qs[-1]:g}, the first recovers sparse weights best, the second dense ones and the "
-        "third ±1: least lead in relative error, at 95%"
-    )
-    claims = [Claim(text, least_lead(leads), 0, at_least=True)] if len(seeds) > 1 else []
-    return Findings(runs, claims, {"errors": errors})

@@ -3,20 +3,22 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from mirrorlab.errors import require
-from mirrorlab.files import Record
-from mirrorlab.findings import Claim, Findings, Run
+from mirrorlab.findings import GISELSSON, Array, Claim, Findings, Kind, Measured, Run, lead_claim
 from mirrorlab.linear import CONVERGED, solve
-from mirrorlab.linear._numerics.arrays import Vector, log_spaced, numerics
+from mirrorlab.linear.problems import Vector
 from mirrorlab.linear.scaled_gradient import ScaledSystem, scaled_gradient
 from mirrorlab.outcome import FINISHED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential, Quadratic
+from mirrorlab.stats import log_spaced, paired_gap
 
 _TOLERANCE = 1e-8
 _PLAIN_STEPS, _BOUND_STEPS = 200, 100_000
@@ -28,19 +30,79 @@ _PLANE = {"H = I": [[1, 0], [0, 1]], "H = diag(1, 8)": [[1, 0], [0, 8]], "H = [3
 
 @dataclass
 class Settings:
-    weights: int
-    samples: int
-    conditions: list[float]
-    margin: float
-    noise: float
+    weights: Annotated[int, Field(ge=2, le=2000)]
+    samples: PositiveInt
+    conditions: Annotated[list[Annotated[float, Field(ge=1, le=1e12)]], Field(min_length=1)]
+    margin: Annotated[float, Field(ge=0.001, lt=1)]
+    noise: NonNegativeFloat
 
     def __post_init__(self) -> None:
-        require(2 <= self.weights <= 2000, "weights", self.weights, "from 2 to 2,000")
-        require(1 <= self.samples < self.weights, "samples", self.samples, "at least 1 and below weights")
-        sound = bool(self.conditions) and all(1 <= condition <= 1e12 for condition in self.conditions)
-        require(sound, "conditions", self.conditions, "a list of numbers from 1 to 1e12")
-        require(0.001 <= self.margin < 1, "margin", self.margin, "at least 0.001 and below 1")
-        require(0 <= self.noise < math.inf, "noise", self.noise, "finite and at least 0")
+        require(self.samples < self.weights, "samples", self.samples, "below weights")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """How far the method ends from the closed form, in the worst seed."""
+
+    condition: float
+    kind: str  # of H: diagonal or full
+    start: str
+    distance: Measured
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    distance: Measured
+
+
+@dataclass(frozen=True)
+class BoundRun:
+    share: float  # of the step bound 2/β
+    status: str
+    curve: list[Point]
+
+
+@dataclass(frozen=True)
+class PlanePath:
+    name: str
+    H: Array
+    points: Array
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Paths to the one equation row·x = target in two unknowns."""
+
+    row: Array
+    target: float
+    paths: list[PlanePath]
+
+
+@dataclass(frozen=True)
+class Tikhonov:
+    """The paths of "descent", at these counts of steps, and of "ridge", at these penalties."""
+
+    counts: list[int]
+    penalties: list[float]  # in units of β
+    weights: dict[str, Array]  # a few of the first seed's
+    test_errors: dict[str, Array]  # a row for each seed
+    gap: float  # between the two limits
+
+
+@dataclass(frozen=True)
+class Skew:
+    conditions: list[float]
+    test_errors: dict[str, Array]  # by kind of planted weights, as seed × condition
+
+
+@dataclass(frozen=True)
+class Data:
+    limits: list[Limit]
+    step_bound: list[BoundRun]
+    plane: Plane
+    tikhonov: Tikhonov
+    skew: Skew
 
 
 class Problem(NamedTuple):
@@ -73,21 +135,20 @@ def closed_form(A: Vector, b: Vector, H: Vector, x0: Vector) -> Vector:
     return x
 
 
-def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings:
-    with numerics(settings.weights**2):
+def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
+    with threadpool_limits(1):  # NumPy, SciPy and PyTorch take turns here, and their thread pools would compete
         problems, conditions = [draw(settings, seed) for seed in seeds], sorted(set(settings.conditions))
-        parts = [
-            _limits(problems, conditions),
-            _step_bound(problems[0], settings.margin),
-            _plane(),
-            _tikhonov(problems),
-            _skew(problems, conditions),
-        ]
+        limits, bound = _limits(problems, conditions), _step_bound(problems[0], settings.margin)
+        plane, tikhonov, skew = _plane(), _tikhonov(problems), _skew(problems, conditions)
     return Findings(
-        [run for part in parts for run in part.runs],
-        [claim for part in parts for claim in part.claims],
-        {key: value for part in parts for key, value in part.data.items()},
+        limits.runs + bound.runs + tikhonov.runs + skew.runs,
+        limits.claims + bound.claims + plane.claims + tikhonov.claims + skew.claims,
+        Data(limits.data, bound.data, plane.data, tikhonov.data, skew.data),
     )
+
+
+def _theorem(text: str, measured: float, tolerance: float = _TOLERANCE) -> Claim:
+    return Claim(text, measured, tolerance, kind=Kind.THEOREM, source=GISELSSON)
 
 
 def _apart(points: Vector, reference: Vector) -> Vector:
@@ -103,9 +164,8 @@ def _ending(converged: Sequence[bool]) -> tuple[str, str]:
     return FITTED if all(converged) else STOPPED_SHORT, f"{sum(converged)} of {len(converged)} runs converged"
 
 
-def _limits(problems: list[Problem], conditions: list[float]) -> Findings:
-    cells: list[Record] = []
-    converged, drifts = [], []
+def _limits(problems: list[Problem], conditions: list[float]) -> Findings[list[Limit]]:
+    limits, converged, drifts = [], [], []
     for condition, kind in itertools.product(conditions, ("diagonal", "full")):
         distances: dict[str, list[float]] = {"zero": [], "random": []}
         for problem in problems:
@@ -115,20 +175,20 @@ def _limits(problems: list[Problem], conditions: list[float]) -> Findings:
                 found = scaled_gradient(A, b, psi, x0, tol=_TOLERANCE)
                 distances[name].append(float(_apart(found.w, closed_form(A, b, H, x0))))
                 converged.append(found.converged)
-        cells += [{"condition": condition, "kind": kind, "start": k, "distance": max(v)} for k, v in distances.items()]
+        limits += [Limit(condition, kind, start, np.max(values)) for start, values in distances.items()]
         # The last of those problems is also taken one step at a time.
         stepped = solve(A, b, psi, x0, lr=found.step, max_iter=_PLAIN_STEPS, tol=0).w
         drifts.append(_apart(ScaledSystem(A, b, psi, x0).iterates(found.step, [_PLAIN_STEPS])[0], stepped))
-    worst = max(cell["distance"] for cell in cells)
+    worst = np.max([limit.distance for limit in limits])
     claims = [
-        Claim("The scaled gradient method ends at the solution nearest its start in the H-norm", worst, _TOLERANCE),
-        Claim("Scaled gradient steps taken all at once equal those of mirror descent", np.max(drifts), _TOLERANCE),
+        _theorem("The scaled gradient method ends at the solution nearest its start in the H-norm", worst),
+        Claim("Scaled gradient steps taken all at once equal single ones", np.max(drifts), _TOLERANCE, kind=Kind.CODE),
     ]
     summary = Run("closed form", {"conditions": conditions}, {"distance": worst}, *_ending(converged))
-    return Findings([summary], claims, {"limits": cells})
+    return Findings([summary], claims, limits)
 
 
-def _step_bound(problem: Problem, margin: float) -> Findings:
+def _step_bound(problem: Problem, margin: float) -> Findings[list[BoundRun]]:
     """Single steps, by the general solver, which knows nothing of β."""
     A, b, H = problem.A, problem.A @ problem.planted, problem.scaling(_BOUND_CONDITION, "full")
     psi, limit = Quadratic(H), closed_form(A, b, H, 0 * problem.start)
@@ -139,19 +199,18 @@ def _step_bound(problem: Problem, margin: float) -> Findings:
         shown = np.unique(np.linspace(0, len(found.path.iterations) - 1, 100).round().astype(int))
         steps, distances = np.take(found.path.iterations, shown).tolist(), _apart(found.path.weights[shown], limit)
         status = FITTED if found.status == CONVERGED else found.status
-        curve = [{"step": k, "distance": distance} for k, distance in zip(steps, distances.tolist(), strict=True)]
-        paths.append({"share": share, "status": status, "curve": curve})
-        metrics = {"distance": float(distances[-1])}
-        runs.append(Run(f"step {share:g} of the bound", {"share": share}, metrics, status, found.reason, curve))
-    _, under, over = (run.metrics["distance"] for run in runs)
+        paths.append(BoundRun(share, status, list(map(Point, steps, distances))))
+        name, curve = f"step {share:g} of the bound", [asdict(point) for point in paths[-1].curve]
+        runs.append(Run(name, {"share": share}, {"distance": distances[-1]}, status, found.reason, curve))
+    _, under, over = (path.curve[-1].distance for path in paths)
     claims = [
-        Claim("A scaled gradient step just under 2/β converges (relative distance from the limit)", under, _TOLERANCE),
-        Claim("A scaled gradient step just over 2/β diverges (relative distance)", over, 1e3, at_least=True),
+        _theorem("A scaled gradient step just under 2/β converges (relative distance from the limit)", under),
+        Claim("A step just over 2/β diverges (relative distance)", over, 1e3, at_least=True, kind=Kind.CODE),
     ]
-    return Findings(runs, claims, {"step_bound": paths})
+    return Findings(runs, claims, paths)
 
 
-def _plane() -> Findings:
+def _plane() -> Findings[Plane]:
     row, target, along = np.array([1.0, 2.0]), 2.0, np.array([2.0, -1.0])
     paths, cosines = [], []
     for name, entries in _PLANE.items():
@@ -160,9 +219,11 @@ def _plane() -> Findings:
         points = system.iterates(0.35 / system.beta, range(60))
         moves, direction = points[1:] @ linalg.cholesky(H, lower=True), along @ linalg.cholesky(H, lower=True)
         cosines.append(np.abs(moves @ direction) / np.linalg.norm(moves, axis=1) / np.linalg.norm(direction))
-        paths.append({"name": name, "H": entries, "points": points.tolist()})
-    claim = Claim("In the plane, each path is H-orthogonal to the line of solutions (cosine)", np.max(cosines), 1e-12)
-    return Findings([], [claim], {"plane": {"row": row.tolist(), "target": target, "paths": paths}})
+        paths.append(PlanePath(name, H, points))
+    claim = _theorem(
+        "In the plane, each path is H-orthogonal to the line of solutions (cosine)", np.max(cosines), 1e-12
+    )
+    return Findings([], [claim], Plane(row, target, paths))
 
 
 def ridge(A: Vector, b: Vector, penalty: float) -> Vector:
@@ -170,37 +231,32 @@ def ridge(A: Vector, b: Vector, penalty: float) -> Vector:
     return np.linalg.solve(A @ A.T + penalty * np.eye(len(A)), b) @ A
 
 
-def _tikhonov(problems: list[Problem]) -> Findings:
+def _tikhonov(problems: list[Problem]) -> Findings[Tikhonov]:
     """k steps of size γ are set beside λ = 1/(γk)."""
     counts = log_spaced(100_000, 41)
-    penalties = [1 / (_PATH_STEP * count) for count in counts]  # in units of β
-    errors: dict[str, list[list[float]]] = {"descent": [], "ridge": []}
-    weights: Record = {}
+    penalties = [1 / (_PATH_STEP * count) for count in counts]
+    paths: dict[str, list[Vector]] = {"descent": [], "ridge": []}
     gaps = []
     for A, planted, _, noise, _ in problems:
         b, identity = A @ planted + noise, np.ones(len(planted))
         system = ScaledSystem(A, b, identity)
-        step = _PATH_STEP / system.beta
-        paths = {
-            "descent": system.iterates(step, counts),
-            "ridge": np.stack([ridge(A, b, penalty * system.beta) for penalty in penalties]),
-        }
-        for name, path in paths.items():
-            errors[name].append(_test_error(path, planted).tolist())
-            weights.setdefault(name, path[:, :_DRAWN_WEIGHTS].tolist())
+        paths["descent"].append(system.iterates(_PATH_STEP / system.beta, counts))
+        paths["ridge"].append(np.stack([ridge(A, b, penalty * system.beta) for penalty in penalties]))
         gaps.append(_apart(ridge(A, b, 1e-14 * system.beta), scaled_gradient(A, b, identity).w))
-    means = {name: np.mean(curves, axis=0).tolist() for name, curves in errors.items()}
-    curve = [{"step": k, **{f"{name}_test_error": means[name][i] for name in means}} for i, k in enumerate(counts)]
-    metrics = {f"least_{name}_test_error": min(mean) for name, mean in means.items()}
-    gap = float(np.max(gaps))
+    truths = [problem.planted for problem in problems]
+    errors = {name: np.array(list(map(_test_error, each, truths))) for name, each in paths.items()}
+    weights = {name: first[:, :_DRAWN_WEIGHTS] for name, (first, *_) in paths.items()}
+    means = {f"{name}_test_error": curves.mean(axis=0) for name, curves in errors.items()}
+    curve = [{"step": k, **{key: mean[index] for key, mean in means.items()}} for index, k in enumerate(counts)]
+    metrics = {f"least_{key}": mean.min() for key, mean in means.items()}
     return Findings(
         [Run("descent and Tikhonov", {}, metrics, FINISHED, "both paths were followed to their ends", curve)],
-        [Claim("As λ → 0, the ridge solution tends to gradient descent's limit (at λ = 1e-14 β)", gap, _TOLERANCE)],
-        {"tikhonov": {"counts": counts, "penalties": penalties, "weights": weights, "test_errors": errors, "gap": gap}},
+        [_theorem("As λ → 0, the ridge solution tends to gradient descent's limit (at λ = 1e-14 β)", np.max(gaps))],
+        Tikhonov(counts, penalties, weights, errors, np.max(gaps)),
     )
 
 
-def _skew(problems: list[Problem], conditions: list[float]) -> Findings:
+def _skew(problems: list[Problem], conditions: list[float]) -> Findings[Skew]:
     """Planted weights are either unrelated to H, or have the covariance H⁻¹ and so lie where H is small."""
     runs, series = [], {}
     for name, power in {"unrelated": 0.0, "matched": -0.5}.items():
@@ -212,8 +268,10 @@ def _skew(problems: list[Problem], conditions: list[float]) -> Findings:
             found = scaled_gradient(problem.A, problem.A @ planted, H)
             errors[row, column] = _test_error(found.w, planted)
             converged.append(found.converged)
-        means = errors.mean(axis=0).tolist()
-        metrics = {"test_error_least_skewed": means[0], "test_error_most_skewed": means[-1]}
+        metrics = {"test_error_least_skewed": errors[:, 0].mean(), "test_error_most_skewed": errors[:, -1].mean()}
         runs.append(Run(f"skew, {name} weights", {"conditions": conditions}, metrics, *_ending(converged)))
-        series[name] = errors.tolist()
-    return Findings(runs, [], {"skew": {"conditions": conditions, "test_errors": series}})
+        series[name] = errors
+    lead = paired_gap(series["unrelated"][:, -1], series["unrelated"][:, 0])
+    leads = {"in test error, with weights unrelated to H": lead} if len(conditions) > 1 else {}
+    claim = lead_claim("An even H can generalize better than a skewed one", leads, Kind.EMPIRICAL, GISELSSON)
+    return Findings(runs, [claim], Skew(conditions, series))

@@ -1,57 +1,58 @@
 """The scaled gradient method: its paths in the plane, its limit, its step bound, Tikhonov, and a skewed H."""
 
-import statistics
-
 import numpy as np
 
-from mirrorlab.files import Record
+from mirrorlab.findings import StudyResult
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
+from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import BLACK, BROWN, FAILURE, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.report.spread import band, mean_text, paired_verdict
+from mirrorlab.report.spread import band, mean_text
+from mirrorlab.stats import paired_gap
+from mirrorlab.studies.scaled_gradient import BoundRun, Data, Limit, Plane, Settings, Skew, Tikhonov
 
 _PAIR = (BLACK, BROWN)
 _SKEWS = {"unrelated": "weights unrelated to H", "matched": "weights with covariance H⁻¹"}
 
 
-def section(result: Record) -> Section:
-    settings, data = result["config"]["settings"], result["data"]
-    skew = data["skew"]
-    worst = max(cell["distance"] for cell in data["limits"])
+def section(result: StudyResult[Settings, Data]) -> Section:
+    settings, data = result.config.settings, result.data
+    skew = data.skew
+    worst = np.max([limit.distance for limit in data.limits])
     finding = f"Scaled by a matrix H, gradient descent ends within {worst:.1e} of the fit that theory predicts."
-    plates = [_step_bound(data["step_bound"]), _tikhonov(data["tikhonov"], settings["noise"])]
-    if len(skew["conditions"]) > 1:
+    plates = [_step_bound(data.step_bound), _tikhonov(data.tikhonov, settings.noise)]
+    if len(skew.conditions) > 1:
         plates.append(_skew(skew))
-        first, *_, last = np.transpose(skew["test_errors"]["unrelated"]).tolist()
+        first, *_, last = skew.test_errors["unrelated"].T
         finding += (
-            f" A very uneven H that ignores the data gives a test error of {statistics.fmean(last):.2f}, "
-            f"{paired_verdict(last, first)} the {statistics.fmean(first):.2f} of the most even."
+            f" A very uneven H that ignores the data gives a test error of {last.mean():.2f}, "
+            f"{paired_gap(last, first).relation} the {first.mean():.2f} of the most even."
         )
-    if short := [run["name"] for run in result["runs"] if run["status"] == STOPPED_SHORT]:
+    if short := [run.name for run in result.runs if run.status == STOPPED_SHORT]:
         finding += f" These runs stopped short: {'; '.join(short)}."
     protocol = (
         "The iteration x ← x − γH⁻¹Aᵀ(Ax − b) is mirror descent with the potential xᵀHx/2. For γ below 2/β, where β is "
         "the largest eigenvalue of H⁻¹AᵀA, it tends to the solution nearest its start in the H-norm. Here A is "
-        f"Gaussian, with {settings['samples']} rows and {settings['weights']} columns. Test error is the expected "
+        f"Gaussian, with {settings.samples} rows and {settings.weights} columns. Test error is the expected "
         "squared error on a new row, less its noise, over that of predicting zero. Brackets and bands are 95% "
-        f"intervals over the seeds ({len(skew['test_errors']['unrelated'])})."
+        f"intervals over the seeds ({len(result.config.seeds)})."
     )
-    parts: list[str | Plate | Table] = [protocol, _plane(data["plane"]), _limits(data["limits"]), *plates]
+    parts: list[str | Plate | Table] = [protocol, _plane(data.plane), _limits(data.limits), *plates]
     return Section("What does scaling the gradient do?", finding, parts)
 
 
-def _plane(plane: Record) -> Plate:
-    figure, [panels] = grid(1, len(plane["paths"]), 3.3, sharey=True)
-    (first, second), across, angles = plane["row"], np.array([-2, 3]), np.linspace(0, 2 * np.pi, 200)
-    for panel, path in zip(panels, plane["paths"], strict=True):
-        points, root, color = np.array(path["points"]), np.linalg.cholesky(path["H"]), BROWN
+def _plane(plane: Plane) -> Plate:
+    figure, [panels] = grid(1, len(plane.paths), 3.3, sharey=True)
+    (first, second), across, angles = plane.row, np.array([-2, 3]), np.linspace(0, 2 * np.pi, 200)
+    for panel, path in zip(panels, plane.paths, strict=True):
+        points, root = path.points, np.linalg.cholesky(path.H)
         ellipse = np.linalg.norm(points[-1] @ root) * np.linalg.solve(root.T, [np.cos(angles), np.sin(angles)])
         for scale, width in ((1 / 3, 0.5), (2 / 3, 0.5), (1, 1.2)):
-            panel.plot(*scale * ellipse, color=color, linewidth=width, alpha=0.6)
-        panel.plot(across, (plane["target"] - first * across) / second, color="black")
-        panel.plot(*points.T, ".-", color=color)
-        panel.plot(*points[-1], "*", color=color, markersize=13)
-        panel.set(xlim=(-1.9, 2.3), ylim=(-1.8, 1.9), aspect="equal", xlabel="x₁", title=path["name"])
+            panel.plot(*scale * ellipse, color=BROWN, linewidth=width, alpha=0.6)
+        panel.plot(across, (plane.target - first * across) / second, color="black")
+        panel.plot(*points.T, ".-", color=BROWN)
+        panel.plot(*points[-1], "*", color=BROWN, markersize=13)
+        panel.set(xlim=(-1.9, 2.3), ylim=(-1.8, 1.9), aspect="equal", xlabel="x₁", title=path.name)
     panels[0].set_ylabel("x₂")
     caption = (
         "One equation in two unknowns. Its solutions are the black line, and the ellipses are level sets of the "
@@ -60,11 +61,11 @@ def _plane(plane: Record) -> Plate:
     return Plate("scaled_gradient_plane", figure, caption)
 
 
-def _limits(cells: list[Record]) -> Table:
-    columns = dict.fromkeys(f"{cell['kind'].capitalize()} H, {cell['start']} start" for cell in cells)
-    rows: dict[float, list[str]] = {}
-    for cell in cells:
-        rows.setdefault(cell["condition"], [f"{cell['condition']:,.10g}"]).append(f"{cell['distance']:.1e}")
+def _limits(limits: list[Limit]) -> Table:
+    columns = dict.fromkeys(f"{limit.kind.capitalize()} H, {limit.start} start" for limit in limits)
+    rows: dict[float, list[Cell]] = {}
+    for limit in limits:
+        rows.setdefault(limit.condition, [Number(limit.condition, ",.10g")]).append(Number(limit.distance, ".1e"))
     note = (
         "The relative distance from x₀ + H⁻¹Aᵀ(AH⁻¹Aᵀ)⁻¹(b − Ax₀) with γ = 1/β, in the worst seed. The iteration is "
         "linear, so its last iterate is computed directly. A claim checks that against single steps."
@@ -72,12 +73,12 @@ def _limits(cells: list[Record]) -> Table:
     return Table("scaled_gradient_limits", ["Condition number of H", *columns], list(rows.values()), note)
 
 
-def _step_bound(paths: list[Record]) -> Plate:
+def _step_bound(paths: list[BoundRun]) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.0)
     for index, path in enumerate(paths):
-        steps, distances = ([row[key] for row in path["curve"]] for key in ("step", "distance"))
-        label = f"γ = {path['share']:g} × 2/β: {path['status']}"
-        color = FAILURE if path["status"] == DIVERGED else BLACK if index else GREY
+        steps, distances = [point.step for point in path.curve], [point.distance for point in path.curve]
+        label = f"γ = {path.share:g} × 2/β: {path.status}"
+        color = FAILURE if path.status == DIVERGED else BLACK if index else GREY
         panel.semilogy(steps, np.maximum(distances, 1e-16), color=color, label=label)
     panel.set(xlabel="iteration", ylabel="relative distance from the limit")
     panel.legend(frameon=False)
@@ -85,16 +86,16 @@ def _step_bound(paths: list[Record]) -> Plate:
     return Plate("scaled_gradient_step_bound", figure, caption)
 
 
-def _tikhonov(paths: Record, noise: float) -> Plate:
+def _tikhonov(paths: Tikhonov, noise: float) -> Plate:
     figure, [[descent, ridge, errors]] = grid(1, 3, 3.2)
-    counts, outcomes = paths["counts"], []
-    ways = (("descent", "gradient descent", descent, counts), ("ridge", "Tikhonov", ridge, paths["penalties"]))
+    counts, outcomes = paths.counts, []
+    ways = (("descent", "gradient descent", descent, counts), ("ridge", "Tikhonov", ridge, paths.penalties))
     for (key, name, panel, x), color in zip(ways, _PAIR, strict=True):
-        panel.semilogx(x, paths["weights"][key], color=color, linewidth=0.8)
+        panel.semilogx(x, paths.weights[key], color=color, linewidth=0.8)
         panel.set_title(name, fontsize=11)
-        curves = np.array(paths["test_errors"][key])
+        curves = paths.test_errors[key]
         band(errors, counts, curves, color, label=name.removeprefix("gradient "))
-        best, end = curves[:, curves.mean(axis=0).argmin()].tolist(), curves[:, -1].tolist()
+        best, end = curves[:, curves.mean(axis=0).argmin()], curves[:, -1]
         outcomes.append(f"{name} is {mean_text(best, '.2f')} at its lowest and {mean_text(end, '.2f')} at the end")
     descent.set(xlabel="iteration k", ylabel="weights")
     ridge.sharey(descent)
@@ -105,18 +106,18 @@ def _tikhonov(paths: Record, noise: float) -> Plate:
     caption = (
         f"Some of the weights along gradient descent (H = I) and along the ridge path, on labels with noise {noise:g}. "
         f"k steps of size γ are set beside λ = 1/(γk). The test error of {'; that of '.join(outcomes)}. As λ → 0, the "
-        f"ridge solution comes within {paths['gap']:.1e} of the descent's limit."
+        f"ridge solution comes within {paths.gap:.1e} of the descent's limit."
     )
     return Plate("scaled_gradient_tikhonov", figure, caption)
 
 
-def _skew(skew: Record) -> Plate:
+def _skew(skew: Skew) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.0)
     changes = []
     for (key, name), color in zip(_SKEWS.items(), _PAIR, strict=True):
-        curves = skew["test_errors"][key]
-        band(panel, skew["conditions"], curves, color, marker="o", label=name)
-        changes.append(f"{mean_text([curve[-1] - curve[0] for curve in curves], '+.2f')} for {name}")
+        curves = skew.test_errors[key]
+        band(panel, skew.conditions, curves, color, marker="o", label=name)
+        changes.append(f"{mean_text(curves[:, -1] - curves[:, 0], '+.2f')} for {name}")
     panel.set(xscale="log", xlabel="condition number of H", ylabel="test error")
     panel.legend(frameon=False)
     caption = (

@@ -1,14 +1,16 @@
 """The checks of the theorems, potential by potential."""
 
+import math
+
 from matplotlib.lines import Line2D
 
-from mirrorlab.files import Record
+from mirrorlab.findings import Claim, Kind, StudyResult
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.report.cells import MISSING, number
+from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.stats import worst
+from mirrorlab.studies.theorems import Checks, Data, RateRun, Settings, SmallStart, Sweep
 
 _MARKS = {
     "within the bound, converged": {"marker": "o", "color": BLACK},
@@ -19,20 +21,20 @@ _MARKS = {
 _TARGETS = {True: "limit near the start", False: "limit far from the start"}
 
 
-def section(result: Record) -> Section:
-    config = result["config"]
-    checked = {label(config["potentials"][name]): found for name, found in result["data"]["checked"].items()}
-    settings = config["settings"]
+def section(result: StudyResult[Settings, Data]) -> Section:
+    config = result.config
+    checked = {label(config.potentials[name]): found for name, found in result.data.checked.items()}
+    settings = config.settings
     parts: list[str | Plate | Table] = [
         "The fundamental identity balances the Bregman divergence to any reference point before and after a step. "
-        f"It is checked on {settings['identity_steps']} steps of solve under each of three losses, and of SMD on a "
+        f"It is checked on {settings.identity_steps} steps of solve under each of three losses, and of SMD on a "
         "tanh network, all with noisy labels.",
         _identity(checked),
-        f"On {settings['samples']} equations in {settings['weights']} weights, solve runs under the squared, Huber "
+        f"On {settings.samples} equations in {settings.weights} weights, solve runs under the squared, Huber "
         "and quartic losses. Its end is compared with the Bregman projection of its start, from Newton's method.",
         _limits(checked),
     ]
-    if small := {name: found["small_start"] for name, found in checked.items() if found["small_start"]}:
+    if small := {name: found.small_start for name, found in checked.items() if found.small_start}:
         parts.append(_small_start(small))
     parts += [
         "Steps on single samples converge if every ψ − ηLᵢ is convex. The bound is the largest η at which that holds "
@@ -40,97 +42,89 @@ def section(result: Record) -> Section:
         _outcomes(checked),
         _rates(checked),
     ]
-    return Section("Do the theorems hold in practice?", _finding(result["claims"], checked, small), parts)
+    return Section("Do the theorems hold in practice?", _finding(result.claims, checked, small), parts)
 
 
-def _finding(claims: list[Record], checked: Record, small: Record) -> str:
-    held = sum(claim["holds"] for claim in claims)
-    text = f"{held} of {len(claims)} checks hold, on where training ends and how fast it may go."
-    bounded = [sweep for found in checked.values() for sweep in found["sweeps"] if sweep["bound"]]
-    if failed := [run["factor"] for sweep in bounded for run in sweep["runs"] if run["status"] != FITTED]:
+def _finding(claims: list[Claim], checked: dict[str, Checks], small: dict[str, SmallStart]) -> str:
+    held = [claim.holds for claim in claims if claim.kind != Kind.EMPIRICAL]
+    text = f"{sum(held)} of {len(held)} checks of the theorems hold, on where training ends and how fast it may go."
+    bounded = [sweep for found in checked.values() for sweep in found.sweeps if sweep.bound]
+    if failed := [run.factor for sweep in bounded for run in sweep.runs if run.status != FITTED]:
         text += f" Where theory gives a safe rate, the lowest to fail is {min(failed):g} times that."
-    if known := [(found["distance"], name) for name, found in small.items() if found["distance"] is not None]:
+    if known := [(found.distance, name) for name, found in small.items() if math.isfinite(found.distance)]:
         distance, name = max(known)
         text += f" A small random start in place of zero moves the fit of {name} by {distance:.0%}."
     return text
 
 
-def _identity(checked: Record) -> Table:
-    rows = [
-        [name, *(number(error) for model in found["identity"].values() for error in model.values())]
+def _identity(checked: dict[str, Checks]) -> Table:
+    rows: list[list[Cell]] = [
+        [name, *(Number(error, ".1e") for model in found.identity.values() for error in (model.each, model.summed))]
         for name, found in checked.items()
     ]
     header = ["Potential", "Linear, worst step", "Linear, summed", "Network, worst step", "Network, summed"]
-    return Table(
-        "theorems_identity", header, rows, "The difference of the two sides, relative to the size of the terms."
-    )
+    note = "The difference between the two sides of the fundamental identity, relative to the size of its terms."
+    return Table("theorems_identity", header, rows, note)
 
 
-def _limits(checked: Record) -> Table:
-    rows = [
+def _limits(checked: dict[str, Checks]) -> Table:
+    rows: list[list[Cell]] = [
         [
             name,
-            *(number(worst(by_loss.values())) for by_loss in found["limits"]["distances"].values()),
-            number(found["limits"]["tolerance"], ".0e"),
-            number(found["limits"]["apart"], ".2f"),
+            *(Number(found.limits.farthest(start), ".1e") for start in found.limits.distances),
+            Number(found.limits.apart, ".2f"),
         ]
         for name, found in checked.items()
     ]
-    header = ["Potential", "Near start", "Far start", "From argmin ψ", "Tolerance", "Far limit to near limit"]
+    header = ["Potential", "Near start", "Far start", "From argmin ψ", "Far limit to near limit"]
     note = "Relative distances, the largest over the losses. The last column shows how much the start matters."
     return Table("theorems_limits", header, rows, note)
 
 
-def _small_start(small: Record) -> Table:
-    rows = [
-        [name, number(found["distance"], "#.3g"), number(found["norm"], ".4g"), number(found["least_norm"], ".4g")]
+def _small_start(small: dict[str, SmallStart]) -> Table:
+    rows: list[list[Cell]] = [
+        [name, Number(found.distance, "#.3g"), Number(found.norm, ".4g"), Number(found.least_norm, ".4g")]
         for name, found in small.items()
     ]
     header = ["Potential", "Distance from the least-norm fit", "ℓq norm of the limit", "Least ℓq norm"]
-    note = (
-        "The limit from the published start, of deviation 0.01, on the published data. For q < 2 its dual is not small."
-    )
+    note = "The limit from the published start, of deviation 0.01, on the published data. For q < 2, ∇ψ is large there."
     return Table("theorems_small_start", header, rows, note)
 
 
-def _rates(checked: Record) -> Table:
-    def factors(sweep: Record, status: str) -> list[float]:
-        return [run["factor"] for run in sweep["runs"] if run["status"] == status]
+def _rates(checked: dict[str, Checks]) -> Table:
+    def factors(sweep: Sweep, status: str) -> list[float]:
+        return [run.factor for run in sweep.runs if run.status == status]
 
-    def times(factor: float | None) -> str:
-        return MISSING if factor is None else f"{factor:g}×"
-
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
-            "near" if sweep["near"] else "far",
-            f"{sweep['bound']:.3g}" if sweep["bound"] else f"none ({sweep['unit']:.3g} at the start)",
-            times(max(factors(sweep, FITTED), default=None)),
-            times(min(factors(sweep, STOPPED_SHORT), default=None)),
-            times(min(factors(sweep, DIVERGED), default=None)),
+            "near" if sweep.near else "far",
+            Number(sweep.unit, flag="" if sweep.bound else "at the start only"),
+            Number(max(factors(sweep, FITTED), default=None), "g"),
+            Number(min(factors(sweep, STOPPED_SHORT), default=None), "g"),
+            Number(min(factors(sweep, DIVERGED), default=None), "g"),
         ]
         for name, found in checked.items()
-        for sweep in found["sweeps"]
-        if sweep["seed"] == found["sweeps"][0]["seed"]
+        for sweep in found.sweeps
+        if sweep.seed == found.sweeps[0].seed
     ]
     header = ["Potential", "Limit", "Bound on η", "Highest to converge", "Lowest to stop short", "Lowest to diverge"]
-    return Table("theorems_rates", header, rows, "Rates as multiples of the bound, for the first seed.")
+    note = "Rates as multiples of the bound, for the first seed. † marks a bound that holds only at the start."
+    return Table("theorems_rates", header, rows, note)
 
 
-def _mark(run: Record) -> str:
-    if run["status"] != FITTED:
-        return run["status"]
-    return "within the bound, converged" if run["within"] else "converged"
+def _mark(run: RateRun) -> str:
+    if run.status != FITTED:
+        return run.status
+    return "within the bound, converged" if run.within else "converged"
 
 
-def _outcomes(checked: Record) -> Plate:
+def _outcomes(checked: dict[str, Checks]) -> Plate:
     figure, [panels] = grid(1, 2, 1.4 + 0.3 * len(checked), sharey=True)
     for panel, (near, title) in zip(panels, _TARGETS.items(), strict=True):
-        sweeps = [next(sweep for sweep in found["sweeps"] if sweep["near"] == near) for found in checked.values()]
+        sweeps = [next(sweep for sweep in found.sweeps if sweep.near == near) for found in checked.values()]
         for mark, style in _MARKS.items():
-            points = [
-                (run["factor"], y) for y, sweep in enumerate(sweeps) for run in sweep["runs"] if _mark(run) == mark
-            ]
+            points = [(run.factor, y) for y, sweep in enumerate(sweeps) for run in sweep.runs if _mark(run) == mark]
             panel.plot([x for x, _ in points], [y for _, y in points], linestyle="none", **style)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set(xscale="log", xlabel="rate / bound", title=title)

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 import torch
 from commands import enter, mirrorlab, tracked
+from shipped_studies import job_of
 
 from mirrorlab.app.stages.study import run_job
-from mirrorlab.findings import Claim, Findings, Run, StudyJob
+from mirrorlab.files import read_model
+from mirrorlab.findings import AnyStudyResult, Claim, Findings, Run, StudyJob
 from mirrorlab.outcome import FINISHED
+from mirrorlab.studies.sections import study_section
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -62,6 +65,7 @@ def test_a_report_is_redrawn_without_running_the_study(monkeypatch):
         ("mine", "unknown study 'mine': choose from adaptive"),
         ("margin potential=l1", r"a study takes potentials=\[l1,l2\]"),
         ("margin potentials=[[l1]]", "potentials.0 must be a valid string"),
+        ("margin colour=red", "unknown key .studies.margin.colour"),
         ("margin repeats=3 --redraw runs", "can't change repeats=3"),
         ("margin --redraw nowhere", "can't read nowhere.margin.json"),
     ],
@@ -70,3 +74,15 @@ def test_a_mistake_is_named_and_nothing_is_written(words, message):
     with pytest.raises(SystemExit, match=message):
         mirrorlab("study", *words.split())
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("results_0.2.0/*.json")), ids=lambda file: file.stem)
+def test_a_result_that_was_stored_by_0_2_0_opens_with_its_verdicts(file):
+    result = read_model(file, AnyStudyResult)
+    assert study_section(result).finding
+    assert [claim.holds for claim in result.claims] == [c["holds"] for c in json.loads(file.read_text())["claims"]]
+
+
+def test_a_job_records_the_settings_that_differ_from_its_file():
+    assert job_of("recovery").changes == []
+    assert job_of("recovery", repeats=2, weights=200).changes == ["repeats=2"]

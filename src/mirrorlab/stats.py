@@ -1,8 +1,8 @@
-"""Means over seeds, gaps that are paired by seed, and their uncertainty."""
+"""Means over seeds, gaps that are paired by seed, and the steps at which a curve is recorded."""
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -72,15 +72,6 @@ def paired_gap(
 def log_spaced(last: int, most: int) -> list[int]:
     """Up to `most` different counts from 1 to `last`, evenly spaced on a log scale."""
     return np.unique(np.geomspace(1, last, most).round().astype(int)).tolist()
-
-
-def interval(values: Sequence[float], alpha: float = ALPHA, least_deviation: float = 0.0) -> list[float] | None:
-    """The t interval for the mean. One value has none."""
-    if len(values) < 2:
-        return None
-    error = max(statistics.stdev(values), least_deviation) / math.sqrt(len(values))
-    half = float(stdtrit(len(values) - 1, 1 - alpha / 2)) * error
-    return [statistics.fmean(values) - half, statistics.fmean(values) + half]
 
 
 def finite(value: float) -> float | None:

@@ -12,12 +12,17 @@ from mirrorlab.report.parts import Section, Table
 
 def study_section(result: AnyStudyResult) -> Section:
     """What studies/NAME/section.py makes of the result. A study with no such file gets a table of its runs."""
-    name = result.config.name
-    module = f"mirrorlab.studies.{name}.section"
+    module = f"mirrorlab.studies.{result.config.name}.section"
     if find_spec(module):
         # `section` gets the result as the type that it is annotated with, and as plain JSON if it has none.
-        return validate_call(import_module(module).section)(result.model_dump(mode="json"))
-    keys = list(dict.fromkeys(key for run in result.runs for key in run.metrics))
+        section: Section = validate_call(import_module(module).section)(result.model_dump(mode="json"))
+    else:
+        section = _table_of_runs(result)
+    return section._replace(changes=result.config.changes)
+
+
+def _table_of_runs(result: AnyStudyResult) -> Section:
+    name, keys = result.config.name, list(dict.fromkeys(key for run in result.runs for key in run.metrics))
     rows: list[list[Cell]] = [
         [run.name, run.status, *(Number(run.metrics.get(key), ".4g") for key in keys)] for run in result.runs
     ]

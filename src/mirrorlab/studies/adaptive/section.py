@@ -99,5 +99,5 @@ def _row(method: Method, sgd: Method) -> list[Cell]:
         Number(fmean(trial.norm for trial in trials), "#.3g"),
         Number(fmean(trial.off_row_space for trial in trials), "#.2g"),
         mean_cell(method.test_errors, ".2f"),
-        "" if method is sgd else Mean(gap.mean, gap.interval, "+.2f"),
+        "" if method is sgd else Mean.of(gap, "+.2f"),
     ]

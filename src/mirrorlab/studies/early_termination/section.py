@@ -84,7 +84,7 @@ def _comparison(settings: Settings, trials: list[Trial]) -> Table:
 
     def errors(percents: Array) -> list[Cell]:
         gap = paired_gap(percents, stopped)
-        return [mean_cell(percents, ".1f"), "" if percents is stopped else Mean(gap.mean, gap.interval, "+.1f")]
+        return [mean_cell(percents, ".1f"), "" if percents is stopped else Mean.of(gap, "+.1f")]
 
     rows: list[list[Cell]] = [
         ["Last iterate", settings.iterations, Number(settings.penalty, "g"), *errors(last)],

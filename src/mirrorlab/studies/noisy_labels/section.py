@@ -63,8 +63,8 @@ def _table(name: str, comparisons: list[Comparison], spec: str, note: str) -> Ta
             method,
             "" if method == PLAIN else Number(median_low(found.chosen), ".4g"),
             Number(found.train.mean, spec),
-            Mean(found.test.mean, found.test.interval, spec),
-            "" if method == REGULARIZED else Mean(found.behind_rmd.mean, found.behind_rmd.interval, f"+{spec}"),
+            Mean.of(found.test, spec),
+            "" if method == REGULARIZED else Mean.of(found.behind_rmd, f"+{spec}"),
         ]
         for comparison in comparisons
         for method, found in comparison.methods.items()

@@ -18,7 +18,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
     settings, errors = result.config.settings, result.data.errors
     qs = settings.exponents
     rows: list[list[Cell]] = [
-        [Number(q, "g"), *(Mean(error.mean, error.interval, "#.3g") for error in row)]
+        [Number(q, "g"), *(Mean.of(error, "#.3g") for error in row)]
         for q, *row in zip(qs, *errors.values(), strict=True)
     ]
     note = f"The relative error, as means and 95% intervals over {len(result.config.seeds)} seeds."

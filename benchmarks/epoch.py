@@ -1,4 +1,7 @@
-"""An epoch of the published protocol, beside a textbook loop and beside compiled SGD.
+"""An epoch of the published protocol, beside a textbook loop and beside the peer.
+
+The peer is torch.compile(mode="reduce-overhead") with fused SGD. On a GPU, the last row is four runs that share the
+device, with their time divided by four.
 
 A GPU runs whole epochs of 50,000 images. A CPU runs short ones, so compare the time for a step.
 """
@@ -24,6 +27,7 @@ from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.training import Training, train
 
 BATCH = 128
+PEER = "torch.compile (reduce-overhead) and fused SGD"
 Timing = dict[str, float]
 
 
@@ -77,7 +81,7 @@ def measure(kind: str, options: argparse.Namespace) -> dict[str, Timing]:
     torch.backends.cudnn.benchmark = True
     makers = {
         "textbook": {"Textbook loop, linf": partial(textbook.textbook_epoch, images, recipe, 10, hardware)},
-        "sgd": {"torch.compile and fused SGD": partial(textbook.compiled_sgd_epoch, images, recipe, hardware)},
+        "peer": {PEER: partial(textbook.compiled_sgd_epoch, images, recipe, hardware)},
         "default": {f"mirrorlab, {name}": partial(ours, POTENTIALS[name]) for name in ("linf", "l1", "l2", "l3")},
         "compiled": {"mirrorlab, linf, compile=true": partial(ours, 10)},
         "together": {"mirrorlab, four at once, for each": partial(ours, *POTENTIALS.values())},
@@ -103,20 +107,28 @@ def main() -> None:
     options = parser.parse_args()
 
     found: dict[str, Timing] = {}
-    for kind in ("textbook", "sgd", "default", "together" if cuda else "compiled"):
+    for kind in ("textbook", "peer", "default", "together" if cuda else "compiled"):
         # A process each, so that no contender gains from another's allocator settings or tuning.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             found |= process.submit(measure, kind, options).result()
 
-    plain, sgd, *_ = (timing["epoch"] for timing in found.values())
-    header = ["Loop", "Epoch (s)", "Step (ms)", "Against textbook", "Against SGD", "Over l2", "Compile and warm-up (s)"]
+    plain, peer, *_ = (timing["epoch"] for timing in found.values())
+    header = [
+        "Loop",
+        "Epoch (s)",
+        "Step (ms)",
+        "Against textbook",
+        "Against peer",
+        "Over l2",
+        "Compile and warm-up (s)",
+    ]
     rows = [
         [
             name,
             f"{timing['epoch']:.3f}",
             f"{1000 * timing['epoch'] * BATCH / options.images:.4g}",
             f"{plain / timing['epoch']:.2f}×",
-            f"{sgd / timing['epoch']:.2f}×",
+            f"{peer / timing['epoch']:.2f}×",
             f"{timing['epoch'] / found['mirrorlab, l2']['epoch'] - 1:+.1%}",
             f"{timing['start']:.1f}",
             *[f"{timing['peak']:.2f} ({timing['first peak']:.2f})"] * cuda,
@@ -125,6 +137,8 @@ def main() -> None:
     ]
     title = f"{options.images:,} images at batch {BATCH}, {Hardware.choose().precision}"
     show(title, header + ["Peak GB (while warming up)"] * cuda, rows)
+    best = min((name for name in found if name.startswith("mirrorlab")), key=lambda name: found[name]["epoch"])
+    print(f"\nThe fastest is {best}: {peer / found[best]['epoch']:.2f}× the peer's speed, against a target of 2×.")
 
 
 if __name__ == "__main__":

@@ -62,15 +62,20 @@ def textbook_epoch(images: ImageSet, recipe: Recipe, q: float, hardware: Hardwar
 
 
 def compiled_sgd_epoch(images: ImageSet, recipe: Recipe, hardware: Hardware) -> Callable[[], None]:
-    """Default torch.compile and fused SGD, with mirrorlab's own precision, layout and data on the device."""
+    """The peer: torch.compile with CUDA graphs and fused SGD, on mirrorlab's own precision, layout and batches."""
     model = Classifier(resnet18(0, width=recipe.width, start=recipe.start), images, hardware)
-    compiled, optimizer = torch.compile(model), torch.optim.SGD(model.parameters(), recipe.lr, fused=True)
+    optimizer = torch.optim.SGD(model.parameters(), recipe.lr, fused=True)
     batches = Batches(images, recipe, 0, hardware.device)
+
+    @torch.compile(mode="reduce-overhead", dynamic=False)
+    def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(model(inputs), labels)
 
     def epoch() -> None:
         for inputs, labels in batches.epoch(0):
+            torch.compiler.cudagraph_mark_step_begin()
             optimizer.zero_grad()
-            cross_entropy(compiled(inputs), labels).backward()
+            loss(inputs, labels).backward()
             optimizer.step()
 
     return epoch

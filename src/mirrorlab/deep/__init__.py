@@ -1,4 +1,10 @@
-"""Image data, the networks, the training loop and checkpoints."""
+"""Training image classifiers.
+
+What to train:    job.py, recipe.py, models.py, resnet.py, datasets/
+The loop:         training.py, step.py, optimizers.py, batches.py, classifier.py
+Where it runs:    hardware.py, processes.py
+What it leaves:   result.py, analysis.py, weights.py, checkpoint.py
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mirrorlab.errors import InputError
 from mirrorlab.own_code import code_files
 
 Stored = dict[str, Any]
@@ -97,3 +98,17 @@ def _defining_file_digest(name: str, helpers: list[Path]) -> str:
 def tracked_run(checkpoint: Stored) -> str | None:
     """0.1.0 kept the id of the MLflow run inside the checkpoint."""
     return checkpoint.get("run")
+
+
+def optimizer_state(stored: Stored) -> Stored:
+    """SMD's format 1 had no `reach`, and kept a copy of the weights as `written`.
+
+    Format 2 always kept an `origin` under `reach`. SMD drops it at the next step, unless it still needs it.
+    """
+    groups = []
+    for group in stored["param_groups"]:
+        if (version := group.get("format", 3)) not in (1, 2, 3):
+            raise InputError(f"this mirrorlab reads optimizer state of formats 1 to 3, got {version}")
+        groups.append({**group, "reach": None} if version == 1 else group)
+    state = {key: {k: v for k, v in own.items() if k != "written"} for key, own in stored["state"].items()}
+    return {**stored, "state": state, "param_groups": groups}

@@ -77,7 +77,8 @@ def test_a_step_is_compiled_once_for_each_size_of_image(digits):
 
 def test_a_step_reads_nothing_back(digits, monkeypatch):
     """Meta tensors have no values, so any read by the host raises."""
-    monkeypatch.setattr("mirrorlab.optim.smd._check", lambda group: None)  # reads the rate once, before training
+    monkeypatch.setattr("mirrorlab.optim.smd.check_settings", lambda group: None)  # reads the rate once
+    monkeypatch.setattr("mirrorlab.optim.starts.check_not_pretrained", lambda *_: None)
     monkeypatch.setattr("mirrorlab.optim.state._first_dual", lambda p, *_, **__: p.double())  # checks the start, once
     training = Training(PNorm(10), RECIPE, digits, 0, Hardware(device="meta"))
     for _ in range(len(training.batches) + 1):

@@ -128,7 +128,7 @@ def test_state_for_another_h_is_refused():
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 def test_steps_below_half_precision_add_up(q, dtype, back_end, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:  # which looks for edits at every step
-        monkeypatch.setattr("mirrorlab.optim.plan.launches_are_dear", lambda _: True)
+        monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: True)
     optimizer = SMD([weights([1.0] * 3, dtype, back_end[0])], 2**-14, PNorm(q), fused=back_end[1])
     expected = torch.tensor((1 - 2**-4) ** (1 / (q - 1))).to(dtype)
     assert feed(optimizer, np.ones((1024, 3))).tolist() == [expected.item()] * 3
@@ -220,7 +220,7 @@ def test_cleared_state_starts_afresh():
 )
 def test_tensors_of_any_size_and_layout_with_gradients_that_come_and_go(back_end, few_calls, monkeypatch):
     """`few_calls` lays the step out as for a GPU."""
-    monkeypatch.setattr("mirrorlab.optim.plan.launches_are_dear", lambda _: few_calls)
+    monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: few_calls)
     torch.manual_seed(0)
     tensors = [torch.randn(shape, device=back_end[0]) for shape in [(), (0,), (5, 3), (400, 400), *[(30_000,)] * 5]]
     tensors += [torch.randn(n, 9, 3, 3, device=back_end[0]).to(memory_format=torch.channels_last) for n in (4, 900)]
@@ -236,7 +236,7 @@ def test_tensors_of_any_size_and_layout_with_gradients_that_come_and_go(back_end
         assert all(p.grad is None or torch.equal(p.grad.cpu(), own[-1]) for p, own in zip(params, seen, strict=True))
     for p, w, own in zip(params, starts, seen, strict=True):
         if p.numel():
-            scale = 2 * w.double().square().mean().sqrt().item()
+            scale = 2 * max(0.1, w.double().square().mean().sqrt().item())
             assert relative_error(p, mirror_descent(w, own, 3, 0.01, 0.9, scale=scale)) < 1e-5
 
 

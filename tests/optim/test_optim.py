@@ -126,7 +126,7 @@ def test_replacing_the_potential_goes_on_from_the_weights():
 @pytest.mark.parametrize("shrink", [1, 1e-4, 0])
 def test_scaled_matches_a_float64_loop(q, shrink, device, fused):
     w, gradients, _ = problem(q)
-    w *= shrink
+    w *= 20 * shrink
     scale = (0.1 if shrink < 1 else np.sqrt(np.mean(np.float64(w) ** 2))) * (q - 1) ** (1 / (q - 2))
     optimizer = SMD([parameter(w, device=device)], 3e-4, PNorm(q), momentum=0.9, fused=fused, scaled=True)
     expected = mirror_descent(w, gradients, q, 3e-4, 0.9, scale=scale)
@@ -171,8 +171,8 @@ def test_state_of_format_1_loads():
     saved = {"state": {0: {**state, "scale": torch.tensor(2.0)}}, "param_groups": [{**group, "params": [0]}]}
     optimizer.load_state_dict(saved)
     assert feed(optimizer, [[1.0]]).item() == pytest.approx(1.0)  # z = 2 − 0.5·3, and w = 2·√(z/2)
-    saved["param_groups"][0]["format"] = 3
-    with pytest.raises(ValueError, match="formats 1 and 2, got 3"):
+    saved["param_groups"][0]["format"] = 4
+    with pytest.raises(ValueError, match="formats 1 to 3, got 4"):
         optimizer.load_state_dict(saved)
 
 

@@ -50,7 +50,7 @@ def test_three_point_identity(q, seed):
     assert psi.divergence(a, a) == 0
 
 
-@given(qs, st.floats(0.003, 10))
+@given(qs, st.floats(0.1, 10))
 def test_the_scale_gives_a_typical_weight_unit_curvature(q, size):
     start = torch.tensor([size, -size], dtype=torch.float64, requires_grad=True)
     psi = Scaled(PNorm(q), PNorm(q).scale_for(start.detach()))

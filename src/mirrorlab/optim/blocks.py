@@ -1,64 +1,143 @@
-"""Present parameters as flat slots: a large one in pieces that fit the cache, and small ones joined."""
+"""Presents parameters to the update as flat slots: a large one where it lies, and small ones joined in a bundle."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mirrorlab.optim.rule import Slot
 
-Columns = dict[str, list[Tensor]]  # "weights" and each kind of state, with one tensor for each parameter
-STATE = ("dual", "momentum_buffer", "origin")
+_PER_WEIGHT = ("dual", "momentum_buffer", "origin")
 
 
-def whole(columns: Columns, index: int, grad: Tensor) -> Slot:
-    return Slot(grad=grad, **{name: column[index] for name, column in columns.items()})
+class Limits(NamedTuple):
+    """How parameters are cut and joined, in numbers of weights."""
+
+    small: int  # a parameter of at most this size joins a bundle
+    piece: int  # the most in one call of the update
+    row: int = 1  # a bundle stores one scale for this many weights, and pads each parameter to whole rows
 
 
-def pieces(slot: Slot, most: int) -> Iterator[Slot]:
-    """Flat runs of at most `most` weights, in the order of memory. Exhaust it, as it ends by writing copies back."""
-    tensors = {name: t for name, t in slot._asdict().items() if t is not None and name != "scale"}
-    if not slot.weights.is_contiguous():  # channels-last, for one
-        order = sorted(range(slot.weights.ndim), key=slot.weights.stride, reverse=True)
-        tensors = {name: t.permute(order) for name, t in tensors.items()}
-    flat = {name: t.contiguous().view(-1) for name, t in tensors.items()}
-    count = -(-slot.weights.numel() // most)
-    cut = {name: t.chunk(count) if count > 1 else (t,) for name, t in flat.items()}
-    # Detached, because the compiler would specialize on the shape of the tensor that a view is of.
-    for parts in zip(*cut.values(), strict=True):
-        yield Slot(scale=slot.scale, **{name: part.detach() for name, part in zip(cut, parts, strict=True)})
-    for name in ("weights", *STATE):
-        if name in tensors and not tensors[name].is_contiguous():
-            tensors[name].copy_(flat[name].view(tensors[name].shape))
+class Single:
+    """A parameter that steps where it lies: in flat pieces, or with `piece=None` in its own shape."""
+
+    def __init__(self, index: int, slot: Slot, piece: int | None) -> None:
+        w = slot.weights
+        self.index, self.order = index, memory_order(w)
+        self.count = piece and -(-w.numel() // piece)
+        tensors = {"weights": w, **_state_of(slot)}
+        for tensor in _state_of(slot).values():
+            if self.count and not tensor.permute(self.order).is_contiguous():
+                tensor.data = torch.empty_like(w, dtype=tensor.dtype).copy_(tensor)
+        pieces = zip(*map(self._cut, tensors.values()), strict=True)
+        self.slots = [Slot(scale=slot.scale, **dict(zip(tensors, parts, strict=True))) for parts in pieces]
+
+    def _cut(self, tensor: Tensor) -> list[Tensor]:
+        if not self.count:
+            return [tensor.detach()]
+        # Detached, because the compiler would specialize on the shape of the tensor that a view is of.
+        return [part.detach() for part in tensor.permute(self.order).reshape(-1).chunk(self.count)]
+
+    def visit(self, grads: list[Tensor]) -> Iterator[tuple[Slot, Tensor]]:
+        """Each slot with its gradient."""
+        return zip(self.slots, self._cut(grads[self.index]), strict=True)
 
 
 class Bundle:
-    """Small parameters that step as one, since a call costs more than copying them to and from `scratch`.
+    """Parameters that step as one, where a call costs more than copying them to and from `scratch`.
 
-    Their state moves into one flat tensor of each kind: `columns` is left holding views of it.
+    Their state moves into one flat tensor of each kind, and the optimizer's own tensors become views of it.
     """
 
-    def __init__(self, columns: Columns, members: list[int], scratch: tuple[Tensor, Tensor]) -> None:
-        self.members, self.weights = members, [columns["weights"][i] for i in members]
-        sizes = [w.numel() for w in self.weights]
+    def __init__(self, members: dict[int, Slot], scratch: tuple[Tensor, Tensor], row: int) -> None:
+        slots = list(members.values())
+        self.indices, self.weights = list(members), [slot.weights for slot in slots]
+        sizes = [_padded(w, row) for w in self.weights]
+        *starts, total = accumulate(sizes, initial=0)
         # A GPU copies a whole list in one launch only if each pair has the same strides.
-        layouts = [(w.shape, (w if w.is_contiguous() else torch.empty_like(w)).stride()) for w in self.weights]
+        strides = [(w if is_dense(w) else torch.empty_like(w)).stride() for w in self.weights]
 
         def views(flat: Tensor) -> list[Tensor]:
-            return [part.as_strided(*layout) for part, layout in zip(flat.split(sizes), layouts, strict=True)]
+            return [flat.as_strided(w.shape, *place) for w, *place in zip(self.weights, strides, starts, strict=True)]
 
-        state = {name: columns[name][0].new_empty(sum(sizes)) for name in STATE if name in columns}
-        for name, flat in state.items():
-            for index, view in zip(members, views(flat), strict=True):
-                columns[name][index] = view.copy_(columns[name][index])
-        weights, grad = (buffer[: sum(sizes)].detach() for buffer in scratch)
-        self.slot, self.weight_views, self.grad_views = Slot(weights, grad, **state), views(weights), views(grad)
-        scales = columns.get("scale")
-        self.scales = scales and [scales[i].expand(size) for i, size in zip(members, sizes, strict=True)]
+        flat = {name: tensor.new_zeros(total) for name, tensor in _state_of(slots[0]).items()}
+        for name, joined in flat.items():
+            for slot, view in zip(slots, views(joined), strict=True):
+                getattr(slot, name).data = view.copy_(getattr(slot, name))
+        flat["weights"], grad = (buffer[:total] for buffer in scratch)
+        self.weight_views, self.grad_views = views(flat["weights"]), views(grad)
 
-    def joined(self, grads: list[Tensor]) -> Iterator[Slot]:
-        """One slot. Exhaust it, as it ends by writing back."""
+        scales = [slot.scale.expand(n // row) for slot, n in zip(slots, sizes, strict=True) if slot.scale is not None]
+        shape = (-1, row) if scales else (-1,)
+        self.grad = grad.view(shape).detach()
+        self.slot = Slot(**{name: joined.view(shape).detach() for name, joined in flat.items()})
+        if scales:
+            self.slot = self.slot._replace(scale=torch.cat(scales).view(-1, 1).detach())
+
+    def visit(self, grads: list[Tensor]) -> Iterator[tuple[Slot, Tensor]]:
+        """The one slot with its gradient. Run it to its end, where it writes the weights back."""
         torch._foreach_copy_(self.weight_views, self.weights)
-        torch._foreach_copy_(self.grad_views, [grads[i] for i in self.members])
-        yield self.slot._replace(scale=torch.cat(self.scales)) if self.scales else self.slot
+        torch._foreach_copy_(self.grad_views, [grads[index] for index in self.indices])
+        yield self.slot, self.grad
         torch._foreach_copy_(self.weights, self.weight_views)
+
+
+def cut_and_join(slots: list[Slot], limits: Limits, grad_dtype: torch.dtype) -> list[Single | Bundle]:
+    """Blocks that cover the slots, for a separable potential."""
+    overlapping = _overlapping([slot.weights for slot in slots])
+    bundles: list[dict[int, Slot]] = []
+    sizes: Counter[int] = Counter()
+    apart = []
+    for index, slot in enumerate(slots):
+        size = _padded(slot.weights, limits.row)
+        # Parameters that share memory take turns, or writing one back would undo the other's step.
+        if size > limits.small or index in overlapping:
+            apart.append(index)
+            continue
+        if not bundles or sizes[len(bundles)] + size > limits.piece:
+            bundles.append({})
+        bundles[-1][index] = slot
+        sizes[len(bundles)] += size
+
+    # A parameter with gaps in its memory has no flat view, so it is copied as a bundle of one.
+    gapped = {index for index in apart if not is_dense(slots[index].weights)}
+    most = max([0, *sizes.values(), *(_padded(slots[index].weights, limits.row) for index in gapped)])
+    scratch = slots[0].weights.new_zeros(most), slots[0].weights.new_zeros(most, dtype=grad_dtype)
+    blocks: list[Single | Bundle] = [Bundle(members, scratch, limits.row) for members in bundles]
+    for i in apart:
+        blocks.append(Bundle({i: slots[i]}, scratch, limits.row) if i in gapped else Single(i, slots[i], limits.piece))
+    return blocks
+
+
+def memory_order(tensor: Tensor) -> list[int]:
+    """The dimensions from the longest stride to the shortest, which for channels-last is not their own order."""
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.permute(memory_order(tensor)).is_contiguous()
+
+
+def _state_of(slot: Slot) -> dict[str, Tensor]:
+    return {name: tensor for name in _PER_WEIGHT if (tensor := getattr(slot, name)) is not None}
+
+
+def _padded(tensor: Tensor, row: int) -> int:
+    return -(-tensor.numel() // row) * row
+
+
+def _overlapping(tensors: list[Tensor]) -> set[int]:
+    """The positions of the tensors whose range of memory meets another's."""
+    found: set[int] = set()
+    furthest, its_end = 0, 0
+    for index in sorted(range(len(tensors)), key=lambda i: tensors[i].data_ptr()):
+        tensor = tensors[index]
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        if tensor.data_ptr() < its_end:
+            found |= {index, furthest}
+        if (end := tensor.data_ptr() + (last + 1) * tensor.element_size()) > its_end:
+            furthest, its_end = index, end
+    return found

@@ -1,18 +1,21 @@
 """The update, compiled so that it passes over memory once."""
 
+import os
+import shutil
 from collections.abc import Callable
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from mirrorlab.optim.rule import Rule, Slot, update
 
-Kernel = Callable[[list[Slot], Rule, bool], None]
+Kernel = Callable[[Slot, Tensor, Rule, bool], None]
 
 
 def can_compile_for(device: torch.device) -> bool:
     """Whether `torch.compile` can make kernels for this CUDA device. Windows and old GPUs lack Triton."""
-    return device.type == "cuda" and _has_triton()
+    return device.type == "cuda" and _has_triton() and _has_c_compiler()
 
 
 @cache
@@ -22,19 +25,15 @@ def _has_triton() -> bool:
     return has_triton()
 
 
-@cache
-def for_any_length() -> Kernel:
-    """For one flat slot at a time. One compile then serves every model."""
-    # Otherwise the size of the first slot would decide, for all others, whether the loop is threaded.
-    return torch.compile(update, dynamic=True, options={"cpp.dynamic_threads": True})
+def _has_c_compiler() -> bool:
+    """Triton builds its launchers with the compiler that $CC names, or else with gcc or clang."""
+    return any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]))
 
 
 @cache
-def for_fixed_shapes(cuda: bool) -> Kernel:
-    """For many slots at a time. Combo kernels put them into few launches."""
-
-    # A function of its own, because compiled variants are kept by function.
-    def update_all(slots: list[Slot], rule: Rule, watch: bool) -> None:
-        update(slots, rule, watch)
-
-    return torch.compile(update_all, dynamic=False, options={"combo_kernels": cuda})
+def fused_update() -> Kernel:
+    """`update` for a slot of any length, so that one compile serves every model."""
+    # Without dynamic threads, the size of the first slot would decide for all others whether the loop is threaded.
+    compiled = torch.compile(update, dynamic=True, options={"cpp.dynamic_threads": True})
+    # Every optimizer in the process shares the allowance of compiled variants.
+    return torch._dynamo.config.patch(recompile_limit=256)(compiled)

@@ -1,4 +1,4 @@
-"""The mirror descent update, written once. It runs as it stands, or compiled into fused kernels."""
+"""The mirror descent update, written once. It runs as it stands, or compiled into one fused kernel."""
 
 from typing import NamedTuple
 
@@ -9,60 +9,77 @@ from mirrorlab.potentials import Number, Potential, Scaled
 
 
 class Rule(NamedTuple):
-    """The settings of one step. None switches a term off; tensors let a compiled step outlive a change."""
+    """The settings of one step. None switches a term off. Numbers given as tensors can change with no recompile."""
 
     potential: Potential
-    lr: Number
-    momentum: Number | None
-    undamped: Number | None  # 1 − dampening
-    weight_decay: Number | None
-    nesterov: bool
-    maximize: bool
+    from_origin: bool = False  # ψ measures the change from the starting weights, as under `reach`
+    lr: Number = 1.0
+    momentum: Number | None = None
+    undamped: Number | None = None  # 1 − dampening
+    weight_decay: Number | None = None
+    nesterov: bool = False
+    maximize: bool = False
 
 
 class Slot(NamedTuple):
     """Some weights and their state."""
 
     weights: Tensor
-    grad: Tensor
     dual: Tensor | None = None  # None when z = w
     momentum_buffer: Tensor | None = None
+    origin: Tensor | None = None  # the starting weights, in the few cases where they must be stored
     scale: Tensor | None = None
-    origin: Tensor | None = None
+
+
+def update(slot: Slot, grad: Tensor, rule: Rule, watch: bool) -> None:
+    """z ← z − η·direction and w ← (∇ψ)⁻¹(z), in place. With `watch`, edits to the weights are adopted first."""
+    if watch:
+        adopt_edits(slot, rule)
+    w, z = slot.weights, slot.dual
+    if z is None:
+        _add(w, _direction(slot, w, grad, rule), -rule.lr, in_place=True)
+    else:
+        move_dual(slot, _add(z, _direction(slot, z, grad, rule), -rule.lr), rule)
+
+
+def move_dual(slot: Slot, moved: Tensor, rule: Rule) -> None:
+    """Make `moved` the slot's dual, and give the weights the values that it stands for."""
+    w, z, psi = slot.weights, slot.dual, potential_of(slot, rule)
+    assert z is not None
+    if not dual_gives_weights(slot, rule):
+        w.add_(psi.inverse(moved) - psi.inverse(z))
+    else:
+        # A weight whose dual stays put keeps its value. Otherwise rounding would move it, and a small weight whose dual
+        # has underflowed at large q would come back as 0. The mask is of floats, which a CPU handles five times faster.
+        changed = z.ne_(moved)
+        if not w.is_cpu:  # a GPU's logarithm may read a subnormal number as 0
+            changed *= (moved == 0) | (moved.abs() >= torch.finfo(z.dtype).tiny)
+        if not rule.potential.separable:
+            changed = changed.max()
+        w.lerp_(psi.inverse(moved).to(w.dtype), changed.to(w.dtype))
+    z.copy_(rule.potential.canonical(moved))
 
 
 def adopt_edits(slot: Slot, rule: Rule) -> None:
     """Where a weight is not the one that its dual gives, someone pruned, clamped or loaded it: believe the weight."""
-    w, z, psi = slot.weights, slot.dual, _potential(slot, rule)
-    if z is not None:
-        agree = _equal(psi.inverse(z).to(w.dtype), w)
+    w, z, psi = slot.weights, slot.dual, potential_of(slot, rule)
+    assert z is not None
+    expected = psi.inverse(z)
+    agree = _equal(expected.to(w.dtype), w)
+    if slot.origin is not None:  # an edit is no part of the change that training made, so it moves the origin
+        slot.origin.copy_(torch.where(agree, slot.origin, w - (expected - slot.origin)))
+    else:
         z.copy_(torch.where(agree if rule.potential.separable else agree.all(), z, psi.mirror(w.to(z.dtype))))
 
 
-def advance(slot: Slot, rule: Rule) -> None:
-    """z ← z − η·direction and w ← (∇ψ)⁻¹(z), in place."""
-    w, z = slot.weights, slot.dual
-    if z is None:
-        _add(w, _direction(slot, w, rule), -rule.lr, in_place=True)
-        return
-
-    moved = _add(z, _direction(slot, z, rule), -rule.lr)
-    # A weight whose dual stays put keeps its value. Otherwise rounding would move it, and a small weight whose dual
-    # has underflowed at large q would come back as 0. The mask is of floats, which a CPU handles five times faster.
-    changed = z.ne_(moved)
-    if not w.is_cpu:  # a GPU's logarithm may read a subnormal number as 0
-        changed *= (moved == 0) | (moved.abs() >= torch.finfo(z.dtype).tiny)
-    if not rule.potential.separable:
-        changed = changed.max()
-    w.lerp_(_potential(slot, rule).inverse(moved).to(w.dtype), changed.to(w.dtype))
-    z.copy_(rule.potential.canonical(moved))
+def dual_gives_weights(slot: Slot, rule: Rule) -> bool:
+    """False if there is no dual, or if it gives only a change that steps add to the weights. Edits then stand."""
+    return slot.dual is not None and (slot.origin is not None or not rule.from_origin)
 
 
-def update(slots: list[Slot], rule: Rule, watch: bool) -> None:
-    for slot in slots:
-        if watch:
-            adopt_edits(slot, rule)
-        advance(slot, rule)
+def potential_of(slot: Slot, rule: Rule) -> Potential:
+    """The rule's potential, with the slot's scale and origin."""
+    return rule.potential if slot.scale is None else Scaled(rule.potential, slot.scale, slot.origin)
 
 
 def _equal(a: Tensor, b: Tensor) -> Tensor:
@@ -73,13 +90,9 @@ def _equal(a: Tensor, b: Tensor) -> Tensor:
     return (a == b) | ((a | b) & 0x7FFF == 0)  # −0 is 0
 
 
-def _potential(slot: Slot, rule: Rule) -> Potential:
-    return rule.potential if slot.scale is None else Scaled(rule.potential, slot.scale, slot.origin)
-
-
-def _direction(slot: Slot, z: Tensor, rule: Rule) -> Tensor:
+def _direction(slot: Slot, z: Tensor, grad: Tensor, rule: Rule) -> Tensor:
     """The gradient, with weight decay and momentum in the order that `torch.optim.SGD` applies them."""
-    direction = (-slot.grad if rule.maximize else slot.grad).to(z.dtype)
+    direction = (-grad if rule.maximize else grad).to(z.dtype)
     if rule.weight_decay is not None:
         direction = _add(direction, z, rule.weight_decay)
     if rule.momentum is None or slot.momentum_buffer is None:

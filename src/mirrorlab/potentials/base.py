@@ -1,8 +1,10 @@
 """What every potential offers, and all that follows from its three formulas."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,8 +16,6 @@ from mirrorlab.errors import InputError
 
 Number = float | Tensor
 
-# A tensor that starts at or near zero (a bias, a residual gate) says nothing of the size that it will reach.
-NEAR_ZERO, ASSUMED_SIZE = 0.002, 0.1
 # A divergence this much smaller than the terms that it is the difference of has lost digits.
 _CANCELLED = 1e-4
 
@@ -29,6 +29,11 @@ class Potential(ABC):
 
     separable: bool = False
     """True if ψ sums one function over the weights. Steps may then split and join tensors, which is faster."""
+
+    exact_zeros: bool = False
+    """True if a whole range of duals gives the weight 0, so that `mirror` can't tell where such a weight stands."""
+
+    _in_step = False  # True for the copies that `for_step` makes
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:
@@ -44,6 +49,10 @@ class Potential(ABC):
 
     def check(self, w: Tensor) -> None:  # noqa: B027 (most potentials take any weights)
         """Raise a ValueError that says why, if `w` is outside ψ's domain."""
+
+    def norm(self, w: Tensor) -> Tensor:
+        """The norm that ψ grows like, in which margins are measured. By default it is the Euclidean one."""
+        return torch.linalg.vector_norm(w.double())
 
     def divergence(self, a: Tensor, b: Tensor, dual: Tensor | None = None) -> Tensor:
         """The Bregman divergence ψ(a) − ψ(b) − ∇ψ(b)·(a − b), in float64, accurate between near points too.
@@ -88,17 +97,43 @@ class Potential(ABC):
         """The type in which an optimizer keeps z, for weights of type `dtype`."""
         return torch.promote_types(dtype, torch.float32)
 
+    def scale_at(self, size: Tensor) -> Tensor:
+        """The s of `Scaled` for weights whose typical size is `size`."""
+        return size
+
     def scale_for(self, start: Tensor) -> Tensor:
-        """The s of `Scaled` for a tensor that starts at `start`: its root mean square."""
-        size = start.square().mean().sqrt()
-        return torch.where(size > NEAR_ZERO, size, ASSUMED_SIZE)
+        """The s of `Scaled` for a tensor that starts at `start`. The typical size is its root mean square.
 
-    def for_step(self, constant: Callable[[float], Number]) -> "Potential":
-        """The form for inner loops: no checks, no wider types, and its numbers passed through `constant`.
+        A zero or small start says nothing of the size that the weights must reach, so that size has a floor.
+        """
+        return self.scale_at(root_mean_square(start).clamp_min(self._least_size(start.shape)))
 
-        As tensors, they let one compiled step serve every member of a family.
+    def _least_size(self, shape: torch.Size) -> float:
+        """For a layer's weights, just under the size at which PyTorch starts them. For biases and gains, 0.1."""
+        return 0.5 / math.sqrt(fan_in(shape)) if len(shape) > 1 else 0.1
+
+    def for_shape(self, shape: torch.Size) -> "Potential":
+        """The potential that an optimizer gives a tensor of this shape.
+
+        One that is defined on matrices can hand biases and gains to another. Return the same object at every call.
         """
         return self
+
+    def for_step(self, constant: Callable[[float], Number]) -> "Potential":
+        """A copy for inner loops, which skips checks, keeps its argument's type and has its numbers from `constant`.
+
+        When `constant` makes tensors of them, one compiled step serves every member of a family.
+        """
+        return self
+
+    def _copy_for_step(self, **numbers: Number) -> Self:
+        stepping = copy.copy(self)
+        vars(stepping).update(numbers, _in_step=True)
+        return stepping
+
+    def _widened(self, w: Tensor) -> Tensor:
+        """`w` in float64, except inside a step, where the optimizer has chosen the type."""
+        return w if self._in_step else w.double()
 
     def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
         """`inverse` for the linear solvers, which work in NumPy."""
@@ -133,11 +168,28 @@ class Scaled(Potential):
 
 
 def check_inverse(psi: Potential, w: Tensor) -> None:
-    """A slip in a user's formulas would move every weight at the first step, or certify the wrong fit."""
+    """Refuse a user's potential whose two maps disagree, as it would move idle weights or certify a wrong fit."""
     kind = type(psi.base if isinstance(psi, Scaled) else psi)
     own = not kind.__module__.startswith("mirrorlab.")
     if own and (psi.inverse(psi.mirror(w)) - w).norm() > 0.01 * w.norm() + 1e-6:
         raise InputError(f"{kind.__name__}.inverse does not undo its mirror on these weights")
+
+
+def step_gain(psi: Potential, size: float) -> float:
+    """1/ψ'' at a weight of this size: how many times as far it moves as under SGD. NaN unless ψ is separable."""
+    if not psi.separable:
+        return math.nan
+    near = torch.tensor([size, 1.001 * size], dtype=torch.float64)
+    return float(near.diff() / psi.for_step(float).mirror(near).diff())
+
+
+def root_mean_square(w: Tensor) -> Tensor:
+    return at_least_float32(w).square().mean().sqrt()
+
+
+def fan_in(shape: torch.Size) -> int:
+    """The number of inputs that each output of a linear or convolutional layer adds up."""
+    return max(1, math.prod(shape[1:]))
 
 
 def at_least_float32(x: Tensor) -> Tensor:

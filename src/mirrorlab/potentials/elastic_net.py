@@ -12,27 +12,6 @@ from mirrorlab.errors import require
 from mirrorlab.potentials.base import Number, Potential, at_least_float32
 
 
-class _Threshold(Potential):
-    """The elastic net's formulas, in the type of their argument."""
-
-    separable = True
-
-    def __init__(self, l1: Any) -> None:
-        self.l1 = l1
-
-    def value(self, w: Tensor) -> Tensor:
-        return (self.l1 * w.abs() + w * w / 2).sum()
-
-    def mirror(self, w: Tensor) -> Tensor:
-        return w + self.l1 * w.sign()
-
-    def inverse(self, z: Tensor) -> Tensor:
-        return z - z.clamp(-self.l1, self.l1)
-
-    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return rows * (z.abs() >= self.l1)
-
-
 @final
 @dataclass(frozen=True)
 class ElasticNet(Potential):
@@ -50,29 +29,33 @@ class ElasticNet(Potential):
 
     l1: float
     separable = True
+    exact_zeros = True
 
     def __post_init__(self) -> None:
         require(0 <= self.l1 < math.inf, "l1", self.l1, "finite and at least 0")
         object.__setattr__(self, "l1", float(self.l1))
 
     def value(self, w: Tensor) -> Tensor:
-        return self.for_step(float).value(w.double())
+        w = w.double()
+        return (self.l1 * w.abs() + w * w / 2).sum()
 
     def mirror(self, w: Tensor) -> Tensor:
-        return self.for_step(float).mirror(w.double())
+        w = self._widened(w)
+        return w + self.l1 * w.sign()
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.for_step(float).inverse(at_least_float32(z))
+        z = at_least_float32(z)
+        return z - z.clamp(-self.l1, self.l1)
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return self.for_step(float).curvature(z, rows)
+        return rows * (z.abs() >= self.l1)
 
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
         subgradient = torch.where(b == 0, z, self.l1 * b.sign())
         return ((a - b).square() / 2 + (self.l1 * a.abs() - subgradient * a)).sum()
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return _Threshold(constant(self.l1))
+        return self._copy_for_step(l1=constant(self.l1))
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "l1": self.l1}

@@ -15,31 +15,6 @@ from mirrorlab.potentials.base import Number, Potential, at_least_float32, exp_g
 _LOG_OF_ZERO = -1000.0
 
 
-class _Hyperbolic(Potential):
-    """Hypentropy's formulas, in the type of their argument."""
-
-    separable = True
-
-    def __init__(self, beta: Number) -> None:
-        self.beta = beta
-
-    def value(self, w: Tensor) -> Tensor:
-        return (w * self.mirror(w) - (w * w + self.beta**2).sqrt()).sum()
-
-    def mirror(self, w: Tensor) -> Tensor:
-        return (w / self.beta).asinh()
-
-    def inverse(self, z: Tensor) -> Tensor:
-        if z.dtype != torch.float32 or (z.requires_grad and torch.is_grad_enabled()):
-            return self.beta * z.sinh()
-        # sinh by way of expm1, whose CPU kernel is many times faster.
-        grown = z.abs().expm1_()
-        return grown.addcdiv_(grown, grown + 1).mul_(self.beta / 2).copysign_(z)
-
-    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return rows * (self.beta * z.cosh())
-
-
 @final
 @dataclass(frozen=True)
 class Hypentropy(Potential):
@@ -62,16 +37,25 @@ class Hypentropy(Potential):
         object.__setattr__(self, "beta", float(self.beta))
 
     def value(self, w: Tensor) -> Tensor:
-        return self.for_step(float).value(w.double())
+        w = w.double()
+        return (w * self.mirror(w) - (w * w + self.beta**2).sqrt()).sum()
 
     def mirror(self, w: Tensor) -> Tensor:
-        return self.for_step(float).mirror(at_least_float32(w))
+        return (at_least_float32(w) / self.beta).asinh()
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.for_step(float).inverse(at_least_float32(z))
+        z = at_least_float32(z)
+        if z.dtype != torch.float32 or (z.requires_grad and torch.is_grad_enabled()):
+            return self.beta * z.sinh()
+        # sinh by way of expm1, whose CPU kernel is many times faster.
+        grown = z.abs().expm1_()
+        return grown.addcdiv_(grown, grown + 1).mul_(self.beta / 2).copysign_(z)
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return self.for_step(float).curvature(z, rows)
+        return rows * (self.beta * z.cosh())
+
+    def norm(self, w: Tensor) -> Tensor:
+        return w.double().abs().sum()
 
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
         # The divergence of β cosh between the duals, whose difference t comes from the identity for sinh t.
@@ -81,39 +65,10 @@ class Hypentropy(Potential):
         return self.beta / 2 * (dual.exp() * exp_gap(t) + (-dual).exp() * exp_gap(-t)).sum()
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return _Hyperbolic(constant(self.beta))
+        return self._copy_for_step(beta=constant(self.beta))
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "beta": self.beta}
-
-
-class _Logarithmic(Potential):
-    """Entropy's formulas, in the type of their argument."""
-
-    def __init__(self, simplex: bool) -> None:
-        self.separable = not simplex
-
-    def value(self, w: Tensor) -> Tensor:
-        return (torch.xlogy(w, w) - w).sum()
-
-    def mirror(self, w: Tensor) -> Tensor:
-        return w.log().clamp_min(_LOG_OF_ZERO)
-
-    def inverse(self, z: Tensor) -> Tensor:
-        if self.separable:
-            return z.exp()
-        # torch's softmax adds up in order, which in float32 leaves a million weights 1e-4 off the simplex.
-        shares = self.canonical(z).exp()
-        return shares / shares.sum()
-
-    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        w = self.inverse(z)
-        weighted = rows * w
-        return weighted if self.separable else weighted - weighted.sum(tuple(range(-z.ndim, 0)), keepdim=True) * w
-
-    def canonical(self, z: Tensor) -> Tensor:
-        # The softmax ignores a shift, but one that grew over a long run would use up z's digits.
-        return z if self.separable else z - z.max()
 
 
 @final
@@ -141,18 +96,32 @@ class Entropy(Potential):
             raise InputError(f"weights on the simplex must sum to 1, got {total:.6g}")
 
     def value(self, w: Tensor) -> Tensor:
-        _refuse(w, w < 0)  # ψ itself extends to 0, which weights reach by underflow
-        return self.for_step(float).value(w.double())
+        if not self._in_step:
+            _refuse(w, w < 0)  # ψ itself extends to 0, which weights reach by underflow
+        w = w.double()
+        return (torch.xlogy(w, w) - w).sum()
 
     def mirror(self, w: Tensor) -> Tensor:
-        self.check(w)
-        return self.for_step(float).mirror(at_least_float32(w))
+        if not self._in_step:
+            self.check(w)
+        return at_least_float32(w).log().clamp_min(_LOG_OF_ZERO)
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.for_step(float).inverse(at_least_float32(z))
+        # torch's softmax adds up in order, which in float32 leaves a million weights 1e-4 off the simplex.
+        w = self.canonical(at_least_float32(z)).exp()
+        return w / w.sum() if self.simplex else w
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return self.for_step(float).curvature(z, rows)
+        w = self.inverse(z)
+        weighted = rows * w
+        return weighted - weighted.sum(tuple(range(-z.ndim, 0)), keepdim=True) * w if self.simplex else weighted
+
+    def canonical(self, z: Tensor) -> Tensor:
+        # The softmax ignores a shift, but one that grew over a long run would use up z's digits.
+        return z - z.max() if self.simplex else z
+
+    def norm(self, w: Tensor) -> Tensor:
+        return w.double().abs().sum()
 
     def divergence(self, a: Tensor, b: Tensor, dual: Tensor | None = None) -> Tensor:
         if dual is None:
@@ -167,12 +136,12 @@ class Entropy(Potential):
         log_ratio = (torch.where(near, a - b, 0) / torch.where(near, b, 1)).log1p()
         return torch.where(near, a * exp_gap(-log_ratio), torch.xlogy(a, a) - a * z - a + b).sum()
 
-    def scale_for(self, start: Tensor) -> Tensor:
+    def scale_at(self, size: Tensor) -> Tensor:
         # On the simplex, the sum already sets the scale.
-        return start.new_ones(()) if self.simplex else super().scale_for(start)
+        return torch.ones_like(size) if self.simplex else size
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return _Logarithmic(self.simplex)
+        return self._copy_for_step()
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "simplex": self.simplex}

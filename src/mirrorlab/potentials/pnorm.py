@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -25,34 +26,6 @@ def _signed_power(x: Tensor, exponent: Number) -> Tensor:
         return size.pow(exponent).copysign(x)
     # Faster than pow in float32, and within a few roundings of it.
     return size.log2_().mul_(exponent).exp2_().copysign_(x)
-
-
-class _Power(Potential):
-    """The q-norm's formulas, in the type of their argument."""
-
-    separable = True
-
-    def __init__(self, to_dual: Number, to_weights: Number) -> None:
-        self.to_dual, self.to_weights = to_dual, to_weights
-
-    def value(self, w: Tensor) -> Tensor:
-        q = self.to_dual + 1
-        return w.abs().pow(q).sum() / q
-
-    def mirror(self, w: Tensor) -> Tensor:
-        return _signed_power(w, self.to_dual)
-
-    def inverse(self, z: Tensor) -> Tensor:
-        return _signed_power(z, self.to_weights)
-
-    def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
-        # NumPy's float64 power takes half the time of PyTorch's.
-        size = np.abs(z)
-        size **= float(self.to_weights)
-        return np.copysign(size, z, out=size)
-
-    def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return rows * (self.to_weights * z.abs().pow(self.to_weights - 1))
 
 
 @final
@@ -81,17 +54,35 @@ class PNorm(Potential):
             raise InputError(f"q must be from {MIN_Q} to {MAX_Q:g}, got {self.q}: {reason}")
         object.__setattr__(self, "q", float(self.q))
 
+    @cached_property
+    def _to_dual(self) -> Number:
+        return self.q - 1
+
+    @cached_property
+    def _to_weights(self) -> Number:
+        return 1 / (self.q - 1)
+
     def value(self, w: Tensor) -> Tensor:
-        return self.for_step(float).value(w.double())
+        return w.double().abs().pow(self.q).sum() / self.q
 
     def mirror(self, w: Tensor) -> Tensor:
-        return self.for_step(float).mirror(w.to(torch.float64 if self.q > 3 else self.dual_dtype(w.dtype)))
+        narrow = self._in_step or 1.1 <= self.q <= 3
+        return _signed_power(at_least_float32(w) if narrow else w.double(), self._to_dual)
 
     def inverse(self, z: Tensor) -> Tensor:
-        return self.for_step(float).inverse(at_least_float32(z))
+        return _signed_power(at_least_float32(z), self._to_weights)
+
+    def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
+        # NumPy's float64 power takes half the time of PyTorch's.
+        size = np.abs(z)
+        size **= float(self._to_weights)
+        return np.copysign(size, z, out=size)
 
     def curvature(self, z: Tensor, rows: Tensor) -> Tensor:
-        return self.for_step(float).curvature(z, rows)
+        return rows * (self._to_weights * z.abs().pow(self._to_weights - 1))
+
+    def norm(self, w: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(w.double(), self.q)
 
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
         q, near = self.q, (a - b).abs() < b.abs() / 2
@@ -108,15 +99,18 @@ class PNorm(Potential):
         # near ±1, where float32 would round useful steps away.
         return super().dual_dtype(dtype) if 1.1 <= self.q <= 10 else torch.float64
 
-    def scale_for(self, start: Tensor) -> Tensor:
-        """The s at which ψ'' = 1 for a weight of typical size, so that it moves as it would under SGD."""
-        stretch = math.e if self.euclidean else (self.q - 1) ** (1 / (self.q - 2))
-        return super().scale_for(start) * stretch
+    def scale_at(self, size: Tensor) -> Tensor:
+        """The s at which ψ'' = 1 for a weight of that size, so that it moves as it would under SGD."""
+        return size * (math.e if self.euclidean else (self.q - 1) ** (1 / (self.q - 2)))
+
+    def _least_size(self, shape: torch.Size) -> float:
+        # Below q = 2 a weight speeds up as it grows, and under a large scale a layer would be slow to leave zero.
+        return super()._least_size(shape) / (3 if self.q < 2 and len(shape) > 1 else 1)
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        if self.euclidean:
-            return _Power(1.0, 1.0)
-        return _Power(constant(self.q - 1), constant(1 / (self.q - 1)))
+        if self.euclidean:  # as plain numbers, its exponents of 1 cost nothing
+            constant = float
+        return self._copy_for_step(_to_dual=constant(self.q - 1), _to_weights=constant(1 / (self.q - 1)))
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "q": self.q}

@@ -52,6 +52,9 @@ class Quadratic(Potential):
         factor = self._constant(w)
         return (factor @ (w.flatten() @ factor)).reshape(w.shape)
 
+    def norm(self, w: Tensor) -> Tensor:
+        return (2 * self.value(w)).sqrt()
+
     def inverse(self, z: Tensor) -> Tensor:
         return self.curvature(z, z)
 

@@ -1,0 +1,109 @@
+"""What is read off the weights at their first step: each tensor's scale, and whether the settings would harm them."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from mirrorlab.errors import InputError
+from mirrorlab.optim.groups import Geometry, Group
+from mirrorlab.optim.sharding import whole
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import at_least_float32, fan_in, root_mean_square, step_gain
+
+# Under `reach`, a pretrained tensor is measured by its own root mean square. A new one has much further to go, and
+# takes these sizes in its place. Those of matrices are divided by √fan_in.
+ADAPTER_SIZE = 10.0  # both factors of a low-rank adapter, and any other matrix that starts at zero
+NEW_LAYER_SIZE, NEW_BIAS_SIZE = 50.0, 10.0  # the layers that `new` names
+ZERO_BIAS_SIZE = 0.1
+ZERO_MATRIX, ZERO_BIAS = 2e-4, 2e-3  # a root mean square up to this counts as a start at zero
+
+_LARGEST_GAIN = 10  # how many times further than SGD's a step at the default rate may go
+
+
+def scales_for(params: list[Tensor], geometry: Geometry, new: Collection[Tensor]) -> Iterator[Tensor]:
+    """The s of each of `params`, which are in the model's order. It is taken over all of a sharded tensor."""
+    adapters = _adapters(params) if geometry.reach else set()
+    for p in params:
+        psi = geometry.potential.for_shape(p.shape)
+        start = whole(p).to(psi.dual_dtype(p.dtype))
+        if geometry.reach:
+            yield geometry.reach * psi.scale_at(_size_under_reach(start, p in new, p in adapters))
+        else:
+            yield psi.scale_for(start)
+
+
+def _size_under_reach(start: Tensor, is_new: bool, is_adapter: bool) -> Tensor:
+    size = root_mean_square(start)
+    if start.ndim < 2:
+        return size.fill_(NEW_BIAS_SIZE) if is_new else size.where(size > ZERO_BIAS, ZERO_BIAS_SIZE)
+    if is_new or is_adapter or size <= ZERO_MATRIX:
+        return size.fill_((NEW_LAYER_SIZE if is_new else ADAPTER_SIZE) / math.sqrt(fan_in(start.shape)))
+    return size
+
+
+def _adapters(params: list[Tensor]) -> set[Tensor]:
+    """The factors of LoRA's products BA: two matrices in a row that meet in a low rank, one of them at zero."""
+    found: set[Tensor] = set()
+    for a, b in pairwise(params):
+        low_rank = min(a.ndim, b.ndim) > 1 and len(a) == b.shape[1] <= min(fan_in(a.shape), len(b)) / 2
+        if low_rank and min(float(root_mean_square(whole(factor))) for factor in (a, b)) <= ZERO_MATRIX:
+            found |= {a, b}
+    return found
+
+
+def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set[Tensor]:
+    """The parameters of the layers that `new` gives, as modules or by name."""
+    named = [pair for group in groups for pair in zip(group.get("param_names", ()), group["params"], strict=False)]
+    found: set[Tensor] = set()
+    for layer in layers:
+        if isinstance(layer, nn.Module):
+            found.update(layer.parameters())
+        elif matches := [p for name, p in named if f".{layer}." in f".{name}."]:
+            found.update(matches)
+        elif named:
+            raise InputError(f"new={layer!r} is no part of any parameter's name. The last of those is {named[-1][0]}")
+        else:
+            raise InputError(f"new={layer!r} needs model.named_parameters(). Or pass the module in place of its name")
+    return found
+
+
+def check_default_rate(p: Tensor, potential: Potential) -> None:
+    """The default rate is SGD's. A plain potential can turn it into steps that are far larger than the weights."""
+    psi = potential.for_shape(p.shape)
+    size = float(root_mean_square(whole(p))) or ZERO_BIAS_SIZE
+    if (gain := step_gain(psi, size)) > _LARGEST_GAIN:
+        raise InputError(
+            f"the default lr does not suit plain {psi}, under which weights of size {size:.2g} move {gain:.2g} times "
+            "as far as under SGD. Pass scaled=True for random weights, reach=0.01 for pretrained ones, or your own lr"
+        )
+
+
+def check_not_pretrained(params: list[Tensor], potential: Potential) -> None:
+    """At a large q, the first scaled step throws every small weight out to its tensor's typical size."""
+    if not step_gain(potential, 0.1) > 20 * step_gain(potential, 1):
+        return
+    matrices = [p for p in params if p.ndim > 1 and min(len(p), fan_in(p.shape)) >= 8]
+    if sum(p.numel() * (1 if _has_learned_small_weights(whole(p)) else -1) for p in matrices) > 0:
+        raise InputError(
+            f"these weights are already trained, and {potential} with scaled=True would wipe out the small ones. "
+            "Pass reach=0.01 in place of scaled=True, or scaled='always' to start from them regardless"
+        )
+
+
+def _has_learned_small_weights(matrix: Tensor) -> bool:
+    """Whether many weights are small, and they are not the independent, light-tailed draws of a random start."""
+    squares = at_least_float32(matrix).flatten(1).square()
+    nonzero = squares[squares > 0]
+    if len(nonzero) < 64 or (nonzero < nonzero.mean() / 16).float().mean() < 0.1:
+        return False
+    kurtosis = nonzero.square().mean() / nonzero.mean() ** 2  # 3 for normal weights, and 1.8 for uniform ones
+    if kurtosis > 3.5 + 30 / math.sqrt(len(nonzero)):
+        return True
+    for dim in (0, 1):  # rows and columns of independent draws differ in size only by chance
+        sizes = squares.mean(dim)
+        sizes, by_chance = sizes[sizes > 0], squares.var() / squares.shape[dim]
+        if len(sizes) > 1 and sizes.var() > by_chance * (1.5 + 8 / math.sqrt(len(sizes))):
+            return True
+    return False

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch.nn.functional import interpolate
 
 from mirrorlab.deep.datasets.images import Images, ImageSet
@@ -104,7 +104,7 @@ def resized(images: ImageSet, side: int) -> ImageSet:
     return replace(images, train_images=each(images.train_images), held_images=each(images.held_images))
 
 
-def _open(path: str) -> Image.Image:
+def _open(path: str) -> ImageFile.ImageFile:
     # Reading a pipe would wait for ever. A Path would add a tenth to the time for a small picture.
     if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError("it is a broken link, or not a regular file")

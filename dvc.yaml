@@ -1,28 +1,22 @@
-# `configure` composes params.yaml and conf/ with Hydra, as `python -m src.train` does, and writes each later
-# stage the resolved values that it reads. A test checks that each stage lists the code that it imports.
+# The one list of stages: `mirrorlab reproduce` runs them in this order too. A test checks that each stage lists the
+# code that it imports.
 stages:
+  # Composes params.yaml and conf/ with Hydra, and writes each later stage the resolved values that it reads. Those
+  # include hashes of your own potentials and models, wherever they lie, so it has to look every time.
   configure:
     cmd: python -m src.stage configure
+    always_changed: true
     params:
       - params.yaml:
-    deps:
-      - conf
-      - src/mirrorlab/app/config
-      - src/mirrorlab/app/stages/configure.py
-      - src/mirrorlab/deep/models.py
-      - src/mirrorlab/deep/recipe.py
-      - src/mirrorlab/linear/problems.py
-      - src/mirrorlab/own_code.py
-      - src/mirrorlab/studies
     outs:
       - results/config
-      - results/studies/chosen.json
 
   prepare:
     cmd: python -m src.stage prepare
     deps:
       - results/config/prepare.json
       - src/mirrorlab/app/stages/prepare.py
+      - src/mirrorlab/deep/__init__.py
       - src/mirrorlab/deep/datasets
     outs:
       - data/images.npz
@@ -32,77 +26,68 @@ stages:
     deps:
       - results/config/generate.json
       - src/mirrorlab/app/stages/generate.py
+      - src/mirrorlab/linear/__init__.py
       - src/mirrorlab/linear/problems.py
     outs:
       - data/synthetic
 
   linear:
-    matrix:
-      potential: ${potentials}
-    cmd: python -m src.stage linear ${item.potential}
-    deps:
-      - data/synthetic
-      - results/config/linear-${item.potential}.json
-      - src/mirrorlab/app/stages/linear.py
-      - src/mirrorlab/linear
-      - src/mirrorlab/potentials
-      - src/mirrorlab/studies/linear_sweep/__init__.py
-    outs:
-      - results/linear/${item.potential}.json
-
-  study:
-    foreach: ${studies}
+    foreach: ${potentials}
     do:
-      cmd: python -m src.stage study ${key}
+      cmd: python -m src.stage linear ${item}
       deps:
-        - results/config/study-${key}.json
-        - src/mirrorlab/app/stages/study.py
-        - src/mirrorlab/findings.py
-        - src/mirrorlab/histogram.py
+        - data/synthetic
+        - results/config/linear-${item}.json
+        - src/mirrorlab/app/stages/linear.py
         - src/mirrorlab/linear
-        - src/mirrorlab/optim
         - src/mirrorlab/potentials
-        - src/mirrorlab/stats.py
-        - src/mirrorlab/studies/${key}/__init__.py
+        - src/mirrorlab/studies/linear_sweep/__init__.py
       outs:
-        - results/studies/${key}.json
+        - results/linear/${item}.json
+
+  # studies.json has a hash of each study's settings and code. The stage reruns only the studies whose hash changed.
+  studies:
+    cmd: python -m src.stage studies
+    deps:
+      - results/config/studies.json
+    outs:
+      - results/studies:
+          persist: true
 
   train:
-    matrix:
-      potential: ${potentials}
-    cmd: python -m src.stage train ${item.potential}
-    params:
-      # Puts the resolved name, never "auto", in dvc.lock.
-      - results/config/study.json:
-          - study
-    deps:
-      - data/images.npz
-      - results/config/train-${item.potential}.json
-      - src/mirrorlab/app/runner.py
-      - src/mirrorlab/app/stages/train.py
-      - src/mirrorlab/deep
-      - src/mirrorlab/histogram.py
-      - src/mirrorlab/optim
-      - src/mirrorlab/potentials
-    outs:
-      - results/networks/${item.potential}
-
-  rival:
-    foreach: ${optimizers}
+    foreach: ${potentials}
     do:
-      cmd: python -m src.stage rival ${item}
+      cmd: python -m src.stage train ${item}
+      params:
+        # Puts the resolved name, never "auto", in dvc.lock.
+        - results/config/study.json:
+            - study
       deps:
         - data/images.npz
-        - results/config/rival-${item}.json
+        - results/config/train-${item}.json
         - src/mirrorlab/app/runner.py
-        - src/mirrorlab/app/stages/rival.py
         - src/mirrorlab/app/stages/train.py
         - src/mirrorlab/deep
-        - src/mirrorlab/histogram.py
         - src/mirrorlab/optim
         - src/mirrorlab/potentials
       outs:
-        - results/studies/optimizers/${item}
+        - results/networks/${item}
+
+  baseline:
+    foreach: ${optimizers}
+    do:
+      cmd: python -m src.stage baseline ${item}
+      deps:
+        - data/images.npz
+        - results/config/train-${item}.json
+        - src/mirrorlab/app/runner.py
+        - src/mirrorlab/app/stages/baseline.py
+        - src/mirrorlab/app/stages/train.py
+        - src/mirrorlab/deep
+        - src/mirrorlab/optim
+        - src/mirrorlab/potentials
+      outs:
+        - results/optimizers/${item}
 
   distances:
     cmd: python -m src.stage distances
@@ -111,26 +96,27 @@ stages:
       - results/networks
       - src/mirrorlab/app/stages/distances.py
       - src/mirrorlab/deep
-      - src/mirrorlab/histogram.py
       - src/mirrorlab/optim
       - src/mirrorlab/potentials
+      - src/mirrorlab/stats.py
+      - src/mirrorlab/studies/networks/__init__.py
       - src/mirrorlab/studies/networks/distances.py
+      - src/mirrorlab/studies/networks/results.py
     outs:
       - results/distances.json
 
   report:
     cmd: python -m src.stage report
     deps:
+      - published/cifar10.csv
+      - results/config/chosen.json
       - results/config/study.json
       - results/distances.json
       - results/linear
       - results/networks
+      - results/optimizers
       - results/studies
-      - src/mirrorlab/app/overview
-      - src/mirrorlab/app/stages/report.py
-      - src/mirrorlab/report
-      - src/mirrorlab/stats.py
-      - src/mirrorlab/studies
+      - src/mirrorlab
     outs:
       - results/report.html
       - results/summary.json

@@ -3,15 +3,7 @@
 study: auto # paper with a CUDA GPU, else quick. Or name one: quick, paper, fast
 potentials: [l1, l2, l3, linf] # files in conf/potential/
 optimizers: [adam, adagrad] # files in conf/optimizer/, whose networks are set beside those of l2
-studies: # files in conf/studies/. A value in the braces replaces the file's
-  limits: {}
-  theorems: {}
-  recovery: {}
-  margin: {}
-  noisy_labels: {}
-  scaled_gradient: {}
-  adaptive: {}
-  early_termination: {}
+studies: null # every file in conf/studies/. Or some: [limits, margin], or {margin: {repeats: 5}} to change values
 seed: 0
 repeats: null # the pipeline trains seed, seed + 1, ...
 
@@ -51,6 +43,10 @@ train:
   cutout: null
   validation: null
   evaluate_every: null
+  alternate_flips: null
+  small_epochs: null
+  small_size: null
+  batchnorm_images: null
 
 prune_percents: [20, 40, 60, 70, 80, 90, 95, 98]
 

@@ -1,5 +1,5 @@
 defaults:
-  - schema # app/config.py
+  - schema # the defaults of app/config/settings.py
   - potential: l2
   - study: from_params # the study that params.yaml names
   - data: from_params # the set that params.yaml names, or else the study's own
@@ -20,8 +20,8 @@ hydra:
   job:
     chdir: false
   callbacks:
-    plan:
-      _target_: mirrorlab.app.launchers.Plan
+    sweep_defaults:
+      _target_: mirrorlab.app.launchers.SweepDefaults
   help:
     app_name: mirrorlab train
     template: |

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from mirrorlab.deep.datasets.images import load_digits
+from mirrorlab.deep.datasets.digits import load_digits
 
 ROOT = Path(__file__).resolve().parents[1]
 # A run of a second or two through the command line.

@@ -1,11 +1,14 @@
 """Who imports what. DVC's caching is only right if each stage lists the code that it runs."""
 
 import ast
+import re
 import sys
 
 import pytest
 import yaml
 from conftest import ROOT, shell
+
+from mirrorlab.app.stages.studies import code_files
 
 SOURCE = ROOT / "src"
 FILES = sorted((SOURCE / "mirrorlab").rglob("*.py"))
@@ -15,20 +18,10 @@ STUDIES = sorted(file.stem for file in ROOT.glob("conf/studies/*.yaml"))
 LAYERS = ["potentials", "linear optim", "deep report", "tabular", "studies", "app"]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
-PLUMBING = {"errors", "files", "labels", "outcome", "own_code"} | {
-    f"app.{name}"
-    for name in (
-        "console",
-        "exits",
-        "paths",
-        "config",
-        "config.potentials",
-        "signals",
-        "tracking",
-        "tracking.store",
-        "version",
-    )
-}
+PLUMBING = re.compile(
+    r"mirrorlab(\.(errors|files|labels|migrations|outcome|own_code|studies|deep\.job|app"
+    r"|app\.(config|config\.potentials|console|paths|process|signals|stages|tracking.*|version)))?"
+)
 
 
 def imports(file):
@@ -66,25 +59,36 @@ def test_an_import_loads_no_more_than_it_needs(code, unwanted):
     )
 
 
-# `configure` only checks values with the library, and its outputs are the values themselves.
-@pytest.mark.parametrize(
-    ("stage", "study"), [(s, "") for s in STAGES if s != "configure"] + [("study", s) for s in STUDIES]
-)
-def test_a_stage_lists_the_code_that_it_imports(stage, study):
-    reached, waiting = (
-        set(),
-        [SOURCE / f"mirrorlab/{f'studies/{study}/__init__' if study else f'app/stages/{stage}'}.py"],
-    )
+def reached_from(start):
+    """The source files that `start` imports, directly or not, with their packages' __init__.py."""
+    reached, waiting = set(), [start]
     while waiting:
         reached.add(file := waiting.pop())
-        paths = [name.replace(".", "/") for name in imports(file) if name.removeprefix("mirrorlab.") not in PLUMBING]
-        packages = {
-            SOURCE / path / "__init__.py"
-            for path in paths
-            if path.count("/") and path.split("/")[1] in ("potentials", "optim")
-        }
-        waiting += ({SOURCE / f"{path}.py" for path in paths} | packages) & set(FILES) - reached
-    listed = [
-        ROOT / dependency.replace("${key}", study) for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]
-    ]
-    assert not [file for file in reached if not any(file.is_relative_to(path) for path in listed)]
+        paths = [name.replace(".", "/") for name in imports(file) if not PLUMBING.fullmatch(name)]
+        waiting += {SOURCE / f"{path}{end}" for path in paths for end in (".py", "/__init__.py")} & set(FILES) - reached
+    packages = {folder for file in reached for folder in file.parents if folder.is_relative_to(SOURCE)}
+    names = {".".join(folder.relative_to(SOURCE).parts): folder / "__init__.py" for folder in packages - {SOURCE}}
+    return reached | {file for name, file in names.items() if not PLUMBING.fullmatch(name)}
+
+
+# `configure` runs every time, and `studies` depends on the hashes that the next test checks.
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("configure", "studies")])
+def test_a_stage_lists_the_code_that_it_imports(stage):
+    listed = [ROOT / dependency for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]]
+    reached = reached_from(SOURCE / f"mirrorlab/app/stages/{stage}.py")
+    assert not [str(file) for file in reached if not any(file.is_relative_to(path) for path in listed)]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_studys_hash_covers_the_code_that_it_imports(study):
+    assert reached_from(SOURCE / f"mirrorlab/studies/{study}/__init__.py") <= set(code_files(study))
+
+
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("configure", "report")])
+def test_an_edit_to_a_plot_reruns_only_the_report(stage):
+    listed = [ROOT / dependency for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]]
+    if stage == "studies":
+        listed += [file for study in STUDIES for file in code_files(study)]
+    plots = [file for file in FILES if {"matplotlib", "mirrorlab.report.drawing"} & imports(file)]
+    assert plots
+    assert not [str(file) for file in plots if any(file.is_relative_to(path) for path in listed)]

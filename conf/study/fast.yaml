@@ -14,7 +14,7 @@ train:
   extra_epochs: 20
   batch_size: 512
   crop_padding: 4
-  flip: true
+  flip: auto # where a mirrored image keeps its class
   cutout: 12
   fit_on: clean
   evaluate_every: 10

@@ -6,11 +6,11 @@ study:
 repeats: 3
 train:
   start: published
-  lr: ${divide:${oc.select:potential.deep_rate,0.02},${oc.select:potential.q,1}}
+  lr: null # the potential's deep_rate, divided by its q
   schedule: constant
   epochs: 4500
   batch_size: 128
   crop_padding: 2
-  flip: true
+  flip: auto # where a mirrored image keeps its class
   fit_on: running
   evaluate_every: 10

@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A setting or a file can't be used."""
 
 
+class RunFailed(Exception):
+    """A run or a check did not give a usable result."""
+
+
 def require(holds: bool, name: str, value: object, expected: str) -> None:
     """Refuse a setting, quoting its value."""
     if not holds:

@@ -21,8 +21,8 @@ from mlflow import MlflowClient
 
 from mirrorlab.app.commands import publish
 from mirrorlab.app.comparison.groups import collect
-from mirrorlab.app.exits import RunFailed
 from mirrorlab.deep import load_model
+from mirrorlab.errors import RunFailed
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
@@ -144,7 +144,7 @@ def test_push_and_pull_restore_the_results_in_a_fresh_clone(checkout, tmp_path):
     shell("dvc", "pull", cwd=clone)
     for folder in ("data", "results"):
         assert files_in(clone / folder) == files_in(checkout / folder)
-    assert stages_run(shell("dvc", "repro", cwd=clone)) == set()
+    assert stages_run(shell("dvc", "repro", cwd=clone)) == {"configure"}
 
 
 def test_a_moved_checkout_still_opens(checkout, tmp_path):
@@ -156,7 +156,7 @@ def test_a_moved_checkout_still_opens(checkout, tmp_path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with mlflow_ui(moved) as ui, direct.open(f"{ui}/get-artifact?run_uuid={run}&path=report.html") as page:
             assert page.read() == (moved / "results/report.html").read_bytes()
-        assert stages_run(shell("dvc", "repro", cwd=moved)) == set()
+        assert stages_run(shell("dvc", "repro", cwd=moved)) == {"configure"}
         assert not checkout.exists()
     finally:
         moved.rename(checkout)
@@ -168,7 +168,7 @@ def test_a_run_by_hand_agrees_with_the_pipeline_and_leaves_it_alone(checkout):
     by_hand, piped = (json.loads(f.read_text()) for f in (file, checkout / "results/networks/l2/seed1/result.json"))
     assert by_hand["config"]["train"]["lr"] == 0.02
     assert (by_hand["config"], by_hand["curve"]) == (piped["config"], piped["curve"])
-    assert stages_run(shell("dvc", "repro", cwd=checkout)) == set()
+    assert stages_run(shell("dvc", "repro", cwd=checkout)) == {"configure"}
 
 
 def test_an_edit_reruns_only_what_uses_it(checkout):
@@ -177,7 +177,7 @@ def test_an_edit_reruns_only_what_uses_it(checkout):
     edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
     edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
     edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
-    expected = {"configure", "linear@linf", "train@linf", "distances", "study@scaled_gradient", "rival@adam", "report"}
+    expected = {"configure", "linear@linf", "train@linf", "distances", "studies", "baseline@adam", "report"}
     assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
 
 

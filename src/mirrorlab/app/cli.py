@@ -6,9 +6,8 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-from mirrorlab.app.exits import short_errors
-from mirrorlab.app.paths import HOME
-from mirrorlab.app.startup import quick_imports
+from mirrorlab.app.paths import CONF
+from mirrorlab.app.process import quick_imports, short_errors
 
 # Each command is the function of its name in a module of app/commands/, and reads its own arguments.
 _COMMANDS = {
@@ -32,7 +31,7 @@ def _print_training_help() -> None:
     """What Hydra would print, without waiting for torch."""
     import yaml
 
-    print(yaml.safe_load((HOME / "conf" / "config.yaml").read_bytes())["hydra"]["help"]["template"], end="")
+    print(yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]["help"]["template"], end="")
 
 
 def main() -> None:

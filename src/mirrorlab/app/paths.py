@@ -6,11 +6,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries conf/ and params.yaml inside the package.
+# A wheel carries conf/, params.yaml and dvc.yaml inside the package.
 CHECKOUT = None if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 HOME = CHECKOUT or PACKAGE / "shipped"
-STUDIES = HOME / "conf" / "studies"
+CONF = HOME / "conf"
+STUDIES = CONF / "studies"
 
 
 def study_names() -> list[str]:
@@ -29,7 +32,7 @@ def checkpoints(owner: str) -> Path:
 
 def spare_checkpoints() -> Path:
     """For when the workspace is full or read-only."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mirrorlab" / "checkpoints"
+    return platformdirs.user_cache_path("mirrorlab") / "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -50,15 +53,22 @@ class Layout:
         return self.results / "distances.json"
 
     @property
-    def chosen_studies(self) -> Path:
-        """It lies among the studies' results, because DVC needs their folder to exist even when none is chosen."""
-        return self.results / "studies" / "chosen.json"
+    def chosen(self) -> Path:
+        return self.config("chosen")
+
+    @property
+    def studies(self) -> Path:
+        return self.results / "studies"
 
     def study(self, name: str) -> Path:
-        return self.results / "studies" / f"{name}.json"
+        return self.studies / f"{name}.json"
 
-    def rival(self, optimizer: str, seed: int) -> Path:
-        return self.results / "studies" / "optimizers" / optimizer / f"seed{seed}"
+    @property
+    def baselines(self) -> Path:
+        return self.results / "optimizers"
+
+    def baseline(self, optimizer: str, seed: int) -> Path:
+        return self.baselines / optimizer / f"seed{seed}"
 
     def config(self, stage: str) -> Path:
         return self.results / "config" / f"{stage}.json"

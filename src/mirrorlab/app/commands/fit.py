@@ -1,6 +1,6 @@
 """`mirrorlab fit` and `mirrorlab predict`. Torch, scikit-learn and Matplotlib load only once the table is accepted."""
 
-from mirrorlab.app.startup import quick_imports
+from mirrorlab.app.process import quick_imports
 from mirrorlab.app.words import parse, usage
 from mirrorlab.tabular.settings import FitSettings, PredictSettings
 

@@ -1,7 +1,8 @@
-"""Every GPU check and measurement, in pieces of under nine minutes, and the files in published/."""
+"""Train the CIFAR-10 networks on a GPU, run its checks and benchmarks, and record it all in published/."""
 
 import argparse
 import fnmatch
+import itertools
 import math
 import os
 import re
@@ -10,169 +11,206 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from mirrorlab.app import version
-from mirrorlab.app.config import Settings, compose
-from mirrorlab.app.exits import RunFailed, short_errors
+from mirrorlab.app.config import compose
+from mirrorlab.app.config.settings import Settings
 from mirrorlab.app.overview import write_outputs
-from mirrorlab.app.overview.published import read_published, write_published
+from mirrorlab.app.overview.published import RECORD, PublishedResult, read_published, write_published
 from mirrorlab.app.overview.results import Results
 from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
-from mirrorlab.app.runner import train_networks
+from mirrorlab.app.process import short_errors
+from mirrorlab.app.runner import run_jobs
 from mirrorlab.app.signals import Paused
-from mirrorlab.app.stages.configure import describe_study
+from mirrorlab.app.stages.configure import network_study
 from mirrorlab.app.stages.distances import measure
-from mirrorlab.deep.datasets import load_images
-from mirrorlab.deep.datasets.images import ImageSet
-from mirrorlab.deep.models import DEFAULT_MODEL
-from mirrorlab.errors import InputError
-from mirrorlab.files import Record, write_json, write_text
-from mirrorlab.studies.networks.results import NetworkResults, NetworkStudy
+from mirrorlab.app.version import code_version
+from mirrorlab.deep.datasets import ImageSet, load_images
+from mirrorlab.deep.job import NetworkJob, Pacing, RunConfig
+from mirrorlab.deep.recipe import Recipe
+from mirrorlab.deep.result import RESULT_FILE, Result
+from mirrorlab.errors import InputError, RunFailed, require
+from mirrorlab.files import write_text
+from mirrorlab.studies.networks.results import NetworkResults
 
-# A turn leaves time to start up, to finish an epoch, and to save or analyse the network.
-TURN_SECONDS = 8 * 60
 STUDIES = ("paper", "fast")
-RATE_FACTORS = (0.4, 1.0, 2.5)
+TUNING_EPOCHS = 40  # as many as an H100 trains in 30 s
 REHEARSAL = ["data=digits", "train.width=4", "train.epochs=2", "train.extra_epochs=0", "train.cutout=0"]
 REHEARSAL += ["train.batch_size=256", "train.target_accuracy=0"]
+_TIME_IS_UP = "Time is up. The same command goes on, and --list shows what is left."
 
 
-class OutOfTime(Exception):
-    """A piece used up its turn. The next one goes on from its checkpoint, or from the compiler's cache."""
-
-
-class Piece(NamedTuple):
-    """`make` takes the file to write and a deadline. A piece whose file exists is done."""
+@dataclass(frozen=True)
+class Run:
+    """A piece that trains one network. Like every piece, it is done once its file exists."""
 
     file: Path
-    make: Callable[[Path, float], None]
-    resumes: bool = True  # from a checkpoint, when its turn ends
-    vital: bool = False  # nothing measured after its failure could be trusted
+    job: NetworkJob
+    group: str  # neighbours of one group share the device
 
 
-class Campaign:
-    """The pieces, and where they write."""
+@dataclass(frozen=True)
+class Command:
+    """A piece that keeps the output of `python -m WORDS`."""
+
+    file: Path
+    words: list[str]
+
+    @property
+    def group(self) -> str:
+        return self.file.stem
+
+
+class Publisher:
+    """The pieces of work, and the files that they write."""
 
     def __init__(self, data_root: str | None, commit: str, rehearse: bool) -> None:
         self.data_root, self.commit, self.rehearse = data_root, commit, rehearse
-        self.overrides = REHEARSAL if rehearse else []
         self.scratch = HOME / "runs" / ("rehearsal" if rehearse else "publish")
         self.readme = (self.scratch if rehearse else HOME) / "README.md"
         self.folder = self.readme.parent / "published"
+        overrides = REHEARSAL if rehearse else []
+        self.base = compose(["study=paper", *overrides])
         self.settings = {
-            study: {name: self._compose(study, f"potential={name}") for name in self._compose(study).potentials}
+            study: {name: compose([f"study={study}", f"potential={name}", *overrides]) for name in self.base.potentials}
             for study in STUDIES
         }
 
-    def _compose(self, study: str, *overrides: str) -> Settings:
-        return compose([f"study={study}", *self.overrides, *overrides])
-
-    def _describe(self, study: str) -> NetworkStudy:
-        return NetworkStudy.model_validate(describe_study(self.settings[study]))
-
     @cached_property
     def images(self) -> ImageSet:
-        return load_images(replace(self._compose("paper").data, root=self.data_root))
+        return load_images(replace(self.base.data, root=self.data_root))
 
-    def pieces(self) -> dict[str, Piece]:
+    def pieces(self) -> list[Run | Command]:
         """In the order that gives the most if time runs out."""
-        # Only these two files have GPU tests, and they need neither MLflow nor DVC.
-        checks = ["pytest", "-m", "gpu", "-q", "-W", "default", "-p", "no:cacheprovider"]
+        first, *further = self.base.seeds
         epoch = ["benchmarks.epoch", *(["--data-root", self.data_root] if self.data_root else [])]
-        commands = {
-            "checks-optimizer": [*checks, "tests/test_optim.py", "tests/test_contract.py"],
-            "checks-step": [*checks, "tests/test_step.py"],
-            "speed-epoch": epoch + ["--rehearse"] * self.rehearse,
-            "speed-step": ["benchmarks.optimizer_step"],
-        }
-        pieces = {
-            name: Piece(
-                self.folder / f"{name}.txt", partial(self._command, words), resumes=False, vital="pytest" in words
-            )
-            for name, words in commands.items()
-        }
-        for seed in self._describe("paper").seeds:
-            for study in ("fast", "paper"):
-                for name in reversed(self.settings[study]):  # l1 takes longest
-                    file = self.folder / "runs" / f"{study}-{name}-{seed}.json"
-                    pieces[file.stem] = Piece(file, partial(self._run, study, name, seed))
-        for name in self.settings["fast"]:
-            for factor in RATE_FACTORS:
-                file = self.folder / "tuning" / f"tune-{name}-x{factor:g}.json"
-                pieces[file.stem] = Piece(file, partial(self._tune, name, factor))
-        return pieces
+        return [
+            *self._runs(first),
+            Command(self.folder / "checks-optimizer.txt", _gpu_tests("optim")),
+            Command(self.folder / "checks-step.txt", _gpu_tests("deep")),
+            *(run for seed in further for run in self._runs(seed)),
+            Command(self.folder / "speed-epoch.txt", epoch + ["--rehearse"] * self.rehearse),
+            Command(self.folder / "speed-step.txt", ["benchmarks.optimizer_step"]),
+            *(run for settings in self.settings["fast"].values() for run in self._tuning_runs(settings)),
+        ]
 
-    def _command(self, words: list[str], file: Path, deadline: float) -> None:
+    def _runs(self, seed: int) -> Iterator[Run]:
+        """`paper`'s small batches leave the GPU room for more runs. `fast` runs alone, because its time is a result."""
+        for study in STUDIES:
+            for name, settings in self.settings[study].items():
+                file = self.folder / "runs" / f"{study}-{name}-{seed}.json"
+                yield Run(file, settings.network_job([seed]), f"paper-{seed}" if study == "paper" else file.stem)
+
+    def _tuning_runs(self, settings: Settings) -> Iterator[Run]:
+        """A short `fast`, alone and with each option. It is scored on a tenth of the training set."""
+        side, validation = (8, 140) if self.rehearse else (32, 5000)
+        epochs = min(settings.train.epochs, TUNING_EPOCHS)
+        short = replace(settings.train, epochs=epochs, validation=validation)
+        for option, changes in _tuning_options(short, side).items():
+            tuned = settings.model_copy(update={"train": replace(short, **changes), "prune_percents": []})
+            file = self.folder / "tuning" / f"tune-{settings.potential.name}-{option}.json"
+            yield Run(file, tuned.network_job([settings.seed]), file.stem)
+
+    def work_through(self, pieces: Sequence[Run | Command], deadline: float) -> None:
+        """Do the pieces that are left, in order, until `time.monotonic()` passes `deadline`."""
+        failures = []
+        left = [piece for piece in pieces if not piece.file.exists()]
+        for _, neighbours in itertools.groupby(left, lambda piece: piece.group):
+            if time.monotonic() >= deadline:
+                raise Paused(_TIME_IS_UP)
+            group = list(neighbours)
+            print("==", *(piece.file.stem for piece in group), flush=True)
+            if isinstance(group[0], Run):
+                self._train([piece for piece in group if isinstance(piece, Run)], deadline)
+            elif not self._execute(group[0], deadline):
+                failures.append(group[0].file.stem)
+                if "pytest" in group[0].words:  # nothing measured after a failed check could be trusted
+                    break
+        if failures:
+            raise RunFailed(f"{' and '.join(failures)} failed")
+
+    def _execute(self, command: Command, deadline: float) -> bool:
+        """Say whether it succeeded."""
         this_code = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
-        command, environment = [sys.executable, "-m", *words], {**os.environ, "PYTHONPATH": this_code}
+        words, environment = [sys.executable, "-m", *command.words], {**os.environ, "PYTHONPATH": this_code}
+        seconds = deadline - time.monotonic() if math.isfinite(deadline) else None
         with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
             try:
-                seconds = deadline - time.monotonic()
-                subprocess.run(command, cwd=HOME, env=environment, stdout=log, timeout=seconds, check=True)
+                status = subprocess.run(words, cwd=HOME, env=environment, stdout=log, timeout=seconds).returncode
             except subprocess.TimeoutExpired:
-                raise OutOfTime from None
-            except subprocess.CalledProcessError as error:
-                raise RunFailed(f"python -m {' '.join(words)} failed") from error
+                raise Paused(_TIME_IS_UP) from None
             finally:
                 log.seek(0)
                 print(output := log.read())
-        write_text(file, f"commit {self.commit}\n{output}")
+        if status == 0:
+            write_text(command.file, f"commit {self.commit}\n{output}")
+        return status == 0
 
-    def _train(self, settings: Settings, seed: int, folder: Path, deadline: float) -> Record:
-        job = settings.network_job([seed]) | settings.pacing()
+    def _train(self, runs: list[Run], deadline: float) -> None:
+        """Train these at once, and record those that finish even if the others are stopped."""
+        folders = {run.job.potential.name: self.scratch / run.file.stem for run in runs}
+        for folder in folders.values():
+            (folder / RESULT_FILE).unlink(missing_ok=True)
+
+        def folder_for(config: RunConfig) -> Path:
+            return folders[config.potential.name]
+
+        pacing = Pacing(together=len(runs), checkpoint_seconds=self.base.checkpoint_seconds)
         try:
-            results = train_networks(job, self.images, lambda _: folder, checkpoints("publish"), None, deadline)
-        except Paused:
-            if time.monotonic() < deadline:
-                raise
-            raise OutOfTime from None
-        [result] = results.values()
-        return {**result, "code_version": self.commit}
+            run_jobs([run.job for run in runs], pacing, self.images, folder_for, checkpoints("publish"), None, deadline)
+        finally:
+            for run, folder in zip(runs, folders.values(), strict=True):
+                if (folder / RESULT_FILE).exists():
+                    self._record(run, folder)
 
-    def _tune(self, name: str, factor: float, file: Path, deadline: float) -> None:
-        """study=fast at another rate, judged on a tenth of the training set."""
-        base = self.settings["fast"][name]
-        changes = [f"train.lr={base.train.lr * factor}", f"train.validation={len(self.images.train_labels) // 10}"]
-        settings = self._compose("fast", f"potential={name}", "prune_percents=[]", *changes)
-        result = self._train(settings, base.seed, self.scratch / file.stem, deadline)
-        write_json(file, {key: result[key] for key in ("config", "status", "metrics", "device", "code_version")})
-
-    def _run(self, study: str, name: str, seed: int, file: Path, deadline: float) -> None:
-        folder = self.scratch / file.stem
-        result = self._train(self.settings[study][name], seed, folder, deadline)
-        # Measured now, because the weights are too large to keep in git.
-        result["distances"] = [vars(row) for row in measure(folder, self._describe(study))]
-        result["curve"] = [{key: round(value, 5) for key, value in row.items()} for row in result["curve"]]
-        write_json(file, result, indent=None)
+    def _record(self, run: Run, folder: Path) -> None:
+        result = Result.read(folder / RESULT_FILE).model_copy(update={"code_version": self.commit})
+        if run.file.parent.name == "tuning":
+            result.model_copy(update={"histograms": None, "zeros": None}).write(run.file)
+        else:
+            distances = measure(folder, network_study(self.settings[run.job.study]))
+            PublishedResult(**dict(result), distances=distances).write(run.file)
 
     def recorded(self) -> list[NetworkResults]:
         """The runs so far. One made under other settings must not be averaged with the rest."""
-        studies = [found for study in STUDIES if (found := read_published(self.folder, self._describe(study)))]
-        for config in (run.config.model_dump() for results in studies for run in results.networks):
-            study, name = config["study"], config["potential"]["name"]
-            now = self.settings[study][name].network_job([]) if name in self.settings[study] else {}
-            made = {"model": DEFAULT_MODEL, **config}  # mirrorlab 0.1.0 had no other
-            if any(made[key] != now.get(key) for key in ("images", "model", "potential", "train", "prune_percents")):
-                file = self.folder / "runs" / f"{study}-{name}-{config['seed']}.json"
-                raise InputError(f"{file} was made with other settings than today's study={study}: delete it")
-        return studies
+        studies = [read_published(self.folder, network_study(self.settings[study])) for study in STUDIES]
+        keys = {"images", "model", "potential", "train", "prune_percents"}
+        for config in (run.config for results in studies if results for run in results.networks):
+            today = self.settings[config.study].get(config.potential.name)
+            if not today or config.model_dump(include=keys) != today.network_job([]).model_dump(include=keys):
+                file = self.folder / "runs" / f"{config.study}-{config.potential.name}-{config.seed}.json"
+                raise InputError(f"{file} was made with other settings than today's study={config.study}: delete it")
+        return [results for results in studies if results]
 
     def collect(self) -> None:
-        studies = self.recorded()
-        if not studies:
+        """Rebuild the table, the README's section and the reports from the recorded runs."""
+        if not (studies := self.recorded()):
             return
         if self.rehearse:
             shutil.copy(HOME / "README.md", self.readme)
         write_published(studies, self.folder, self.readme)
         for results in studies:
             write_outputs(Results(results), self.scratch / f"report-{results.study.study}")
-        print(f"Wrote {self.folder / 'cifar10.csv'} and {self.readme}. The full reports are in {self.scratch}.")
+        print(f"Wrote {self.folder / RECORD} and {self.readme}. The full reports are in {self.scratch}.")
+
+
+def _tuning_options(recipe: Recipe, side: int) -> dict[str, dict[str, Any]]:
+    """The changes to try, by name, for images of `side` pixels."""
+    rates = {f"x{factor:g}": {"lr": recipe.lr * factor} for factor in (1, 0.4, 2.5)}
+    flips, batchnorm = {"alternate_flips": recipe.flip}, {"batchnorm_images": recipe.validation}
+    small = {"small_epochs": recipe.epochs // 2, "small_size": side * 3 // 4}
+    return {**rates, "flips": flips, "small": small, "batchnorm": batchnorm, "all": flips | small | batchnorm}
+
+
+def _gpu_tests(folder: str) -> list[str]:
+    """Only the files that have GPU tests, because others import libraries that the machine may lack."""
+    files = [file for file in (HOME / "tests" / folder).glob("test_*.py") if b"mark.gpu" in file.read_bytes()]
+    paths = sorted(str(file.relative_to(HOME)) for file in files)
+    return ["pytest", "-m", "gpu", "-q", "-W", "default", "-p", "no:cacheprovider", *paths]
 
 
 def main() -> None:
@@ -191,54 +229,28 @@ def main() -> None:
 
 
 def _publish(options: argparse.Namespace) -> None:
-    campaign = Campaign(options.data_root, options.commit or version.code_version(), options.rehearse)
-    pieces = campaign.pieces()
+    require(options.minutes > 0, "--minutes", options.minutes, "above 0")
+    deadline = time.monotonic() + 60 * options.minutes
+    publisher = Publisher(options.data_root, options.commit or code_version(), options.rehearse)
+    pieces = {piece.file.stem: piece for piece in publisher.pieces()}
     if options.list:
         for name, piece in pieces.items():
-            print(f"{name:18} {'done' if piece.file.exists() else 'to do'}")
+            print(f"{name:20} {'done' if piece.file.exists() else 'to do'}")
         return
     if options.collect:
-        campaign.collect()
+        publisher.collect()
         return
     if unknown := [pattern for pattern in options.pieces if not fnmatch.filter(pieces, pattern)]:
         raise InputError(f"no piece matches {unknown[0]!r}: see --list")
     if not options.rehearse:
         compose(["device=cuda"])
-        if not re.fullmatch("[0-9a-f]{7,40}", campaign.commit):
-            raise InputError(
-                f"published runs must name a commit, got {campaign.commit}: commit first, or pass --commit"
-            )
+        if not re.fullmatch("[0-9a-f]{7,40}", commit := publisher.commit):
+            raise InputError(f"published runs must name a commit, got {commit}: commit first, or pass --commit")
 
-    campaign.recorded()
-    patterns = options.pieces or ["checks-*", "speed-*", "fast-*", "paper-*"]
-    chosen = {name: piece for name, piece in pieces.items() if any(fnmatch.fnmatch(name, each) for each in patterns)}
+    publisher.recorded()
+    patterns = options.pieces or ["paper-*", "fast-*", "checks-*", "speed-*"]
+    chosen = [piece for name, piece in pieces.items() if any(fnmatch.fnmatch(name, each) for each in patterns)]
     try:
-        _work_through(
-            chosen, time.monotonic() + min(60 * options.minutes, TURN_SECONDS if len(chosen) == 1 else math.inf)
-        )
+        publisher.work_through(chosen, deadline)
     finally:
-        campaign.collect()
-
-
-def _work_through(pieces: dict[str, Piece], end: float) -> None:
-    """Pieces take turns, so that one long run can't hold up the others."""
-    waiting = deque(name for name, piece in pieces.items() if not piece.file.exists())
-    failures = []
-    while waiting and time.monotonic() < end:
-        name = waiting.popleft()
-        print(f"== {name}", flush=True)
-        try:
-            pieces[name].make(pieces[name].file, min(end, time.monotonic() + TURN_SECONDS))
-        except OutOfTime:
-            if pieces[name].resumes:
-                waiting.append(name)
-            else:
-                failures.append(f"{name} ran out of time")
-        except RunFailed as failure:
-            if pieces[name].vital:
-                raise
-            failures.append(str(failure))
-    if failures:
-        raise RunFailed("; ".join(failures))
-    if waiting:
-        raise Paused(f"Time is up, with {', '.join(waiting)} to do. The same command goes on.")
+        publisher.collect()

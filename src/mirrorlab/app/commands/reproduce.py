@@ -1,14 +1,28 @@
-"""`mirrorlab reproduce`: the stages of dvc.yaml, in one process and without DVC."""
+"""`mirrorlab reproduce`: the stages of dvc.yaml, without DVC or a checkout."""
 
 import argparse
 import hashlib
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mirrorlab.app.paths import Layout, checkpoints, new_folder
+from mirrorlab.app.process import quick_imports
+from mirrorlab.app.stages import run_stage, stages_after_configure
 from mirrorlab.errors import InputError
+from mirrorlab.files import read_model, write_model
+
+if TYPE_CHECKING:
+    from mirrorlab.app.stages.configure import Pipeline
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """Where a command writes, noted until it has finished."""
+
+    root: Path
 
 
 def reproduce(arguments: list[str]) -> None:
@@ -16,41 +30,31 @@ def reproduce(arguments: list[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as study=paper data.root=/data")
     overrides = parser.parse_args(arguments).overrides
 
-    from mirrorlab.app.stages import configure, distances, generate, linear, report, rival, study, train
-    from mirrorlab.deep.datasets import DataSettings, load_images
+    with quick_imports():
+        from mirrorlab.app.stages.configure import resolve
+        from mirrorlab.deep.datasets import load_images
 
-    configs = configure.resolve(overrides, "mirrorlab reproduce study={}")
-    chosen = configs["study"]
-    images = load_images(DataSettings(**configs["prepare"]))  # bad data must leave nothing behind
+    pipeline = resolve(overrides, "mirrorlab reproduce study={}")
+    images = load_images(pipeline.settings.data)  # before anything is written, so that bad data leaves nothing behind
     kept = checkpoints("reproduce") / hashlib.sha256(repr(overrides).encode()).hexdigest()[:16]
-    layout = Layout(_root(kept / "root.json", configs), kept)
-    configure.write(layout, configs)
+    layout = Layout(_root(kept / "root.json", pipeline), kept)
+    pipeline.write(layout)
     images.save(layout.images)
-    generate.run(layout)
-    potentials, others = chosen["potentials"], configs["others"]
-    for stage, names in (
-        (linear, potentials),
-        (study, others["studies"]),
-        (train, potentials),
-        (rival, others["optimizers"]),
-    ):
-        for name in names:
-            stage.run(layout, name)
-    distances.run(layout)
-    report.run(layout)
+    for stage, *names in stages_after_configure(pipeline.chosen):
+        if stage != "prepare":  # the images are there already
+            run_stage(layout, stage, *names)
     shutil.rmtree(kept, ignore_errors=True)
 
 
-def _root(note: Path, configs: dict[str, Any]) -> Path:
+def _root(note: Path, pipeline: "Pipeline") -> Path:
     """The folder that this command left unfinished, or else one that holds no other results."""
-    from mirrorlab.files import read_json, write_json
-
     with suppress(InputError):
-        earlier = Layout(Path(read_json(note)["root"]))
-        same = all(read_json(earlier.config(name)) == configs[name] for name in configs.keys() - {"others"})
+        earlier = Layout(read_model(note, _Attempt).root)
+        trained = {name: job for name, job in pipeline.configs.items() if name.startswith("train-")}
+        same = all(read_model(earlier.config(name), type(job)) == job for name, job in trained.items())
         if same and not (earlier.results / "report.html").exists():
             return earlier.root
     taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
-    root = new_folder(Path("runs"), f"{configs['study']['study']}-all") if taken else Path()
-    write_json(note, {"root": str(root)})
+    root = new_folder(Path("runs"), f"{pipeline.settings.study.name}-all") if taken else Path()
+    write_model(note, _Attempt(root))
     return root

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import hydra
@@ -13,19 +14,27 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mirrorlab.app import launchers, signals
-from mirrorlab.app.config import CONF, Settings, announcement, checked, config_errors, refuse_lists, register
+from mirrorlab.app.config import checked, config_errors, refuse_lists, register
+from mirrorlab.app.config.settings import Settings
 from mirrorlab.app.console import say, warn
-from mirrorlab.app.exits import RunFailed, short_errors
-from mirrorlab.app.paths import checkpoints, new_folder
+from mirrorlab.app.paths import CONF, checkpoints, new_folder
+from mirrorlab.app.process import short_errors
 from mirrorlab.deep import processes
-from mirrorlab.deep.datasets import load_images
+from mirrorlab.deep.datasets import ImageSet, load_images
 from mirrorlab.deep.hardware import Hardware
-from mirrorlab.errors import InputError
-from mirrorlab.files import read_json, write_json
+from mirrorlab.deep.job import NetworkJob
+from mirrorlab.deep.result import RESULT_FILE, Result
+from mirrorlab.errors import InputError, RunFailed
+from mirrorlab.files import read_model, write_model
 from mirrorlab.outcome import DIVERGED
 
 _PIPELINE_KEYS = ("potentials", "repeats", "together", "synthetic", "linear", "studies", "optimizers")
 _STOPPED = "Stopped after a checkpoint of each job that was running. The same command resumes."
+
+
+@dataclass(frozen=True)
+class _FinishedCell:
+    folder: Path  # of its result
 
 
 def main() -> None:
@@ -74,7 +83,7 @@ def _job(config: DictConfig, program: str, finished: Path) -> None:
     # Hydra goes on after a cell fails, and raises the first failure at the end.
     cell = finished / str(launch.job.num)
     try:
-        with launchers.seat(finished, config.device) as device, config_errors():
+        with launchers.job_slot(finished, config.device) as device, config_errors():
             if signals.stop_requested():
                 raise signals.Paused
             _train(_settings(config, program), cell, device)
@@ -95,47 +104,52 @@ def _settings(config: DictConfig, program: str) -> Settings:
         if override.lstrip("+").partition("=")[0].partition(".")[0] in _PIPELINE_KEYS:
             raise InputError(f"{override} is for the pipeline. To train several by hand: -m potential=l1,linf seed=0,1")
     if processes.rank() == 0:
-        say(announcement(settings, program + " study={}"))
+        say(settings.announcement(program + " study={}"))
     settings.potential.rename_if_changed()
     return settings
 
 
-def _ended(note: Path) -> str | None:
+def _finished_earlier(cell: Path, job: NetworkJob, images: ImageSet) -> str | None:
     """How a cell ended in an earlier attempt. One whose result has since been deleted is trained again."""
-    with suppress(InputError, KeyError):
-        return read_json(Path(read_json(note)["folder"], "result.json"))["status"]
+    from mirrorlab.app.runner import is_result_of
+
+    for note in cell.glob("*.json"):
+        with suppress(InputError):
+            result = Result.read(read_model(note, _FinishedCell).folder / RESULT_FILE)
+            if is_result_of(result, job, images):
+                return result.status
     return None
 
 
 def _train(settings: Settings, cell: Path | None, device: str | None = None) -> None:
+    """Train one network. `cell` is where a sweep notes how far this one of its cells has come."""
     # Imported once the settings are known to be good, because they take seconds.
-    from mirrorlab.app.runner import run_key, train_networks
+    from mirrorlab.app.runner import run_jobs
     from mirrorlab.app.tracking import Tracker
 
-    method = settings.potential.name if settings.optimizer == "smd" else settings.optimizer
-    name, leads = f"{settings.study.name}-{method}-seed{settings.seed}", processes.rank() == 0
-    job, images = settings.network_job([settings.seed]), load_images(settings.data)
-    note = cell and cell / f"{run_key(job, images)}.json"
-    job |= settings.pacing() | {"device": device or settings.device}
-    processes.join(Hardware.choose(job["device"]).device)
-    if status := processes.leaders(note and _ended(note)):
-        if leads:
+    job = settings.network_job([settings.seed]).model_copy(update={"device": device or settings.device})
+    name, is_main = f"{job.study}-{job.method}-seed{settings.seed}", processes.rank() == 0
+    images = load_images(job.data)
+    processes.join(Hardware.for_job(job).device)
+    if status := processes.broadcast(cell and _finished_earlier(cell, job, images)):
+        if is_main:
             say(f"{name}: {status} before the sweep was interrupted")
     else:
         parent = Path(HydraConfig.get().runtime.output_dir)
         with suppress(ValueError):  # so that the notes of a sweep still hold when the workspace has moved
             parent = parent.relative_to(Path.cwd())
-        tracker = Tracker(f"{settings.study.name}-{images.name}") if leads else None
-        if cell and leads:
+        tracker = Tracker(f"{job.study}-{images.name}") if is_main else None
+        if cell and is_main:
             with suppress(OSError):
                 cell.mkdir(parents=True, exist_ok=True)
                 (cell / "unfinished").touch()
-        results = train_networks(job, images, lambda _: new_folder(parent, name), checkpoints("by-hand"), tracker)
+        store = checkpoints("by-hand")
+        results = run_jobs([job], settings.pacing, images, lambda _: new_folder(parent, name), store, tracker)
         for folder, result in results.items():
-            status = result["status"]
-            if note:
+            status = result.status
+            if cell:
                 with suppress(OSError):  # at worst, a repeated sweep trains this cell again
-                    note.with_name("unfinished").unlink(missing_ok=True)
-                    write_json(note, {"folder": str(folder)})
-    if status == DIVERGED and leads:
-        raise RunFailed(f"{name} diverged at train.lr={settings.train.lr:g}")
+                    (cell / "unfinished").unlink(missing_ok=True)
+                    write_model(cell / "finished.json", _FinishedCell(folder))
+    if status == DIVERGED and is_main:
+        raise RunFailed(f"{name} diverged at train.lr={job.train.lr:g}")

@@ -1,78 +1,70 @@
 """From a file in conf/potential/ to a Potential."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, Self
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, Field, model_validator
 from yaml import YAMLError
 
-from mirrorlab.app.paths import HOME
-from mirrorlab.errors import InputError, require
-from mirrorlab.files import Record
-from mirrorlab.own_code import file_digest, imported
+from mirrorlab.app.paths import CONF
+from mirrorlab.deep.job import PotentialConfig
+from mirrorlab.errors import InputError, require, validated
+from mirrorlab.own_code import code_digest, imported
 from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
 
-FOLDER = HOME / "conf" / "potential"
-NAME = re.compile(r"\w[\w.-]*")  # names become file names
+FOLDER = CONF / "potential"
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)]  # names become file names
 
 
-@dataclass
-class PotentialSettings:
-    """The keys that the studies read. Every other key of the file is in `arguments`, and goes to the class."""
+class PotentialSettings(BaseModel, extra="allow"):
+    """A potential's file. The published protocols read the fields, and every other key goes to the class."""
 
-    name: str
-    arguments: dict[str, Any]
+    name: Name
     deep_rate: float = 0.02
-    linear_rates: dict[int, Schedule] = field(default_factory=dict)
+    linear_rates: dict[int, Schedule] = {}
     published_accuracy: float | None = None
 
-    def __post_init__(self) -> None:
-        require(bool(NAME.fullmatch(self.name)), "potential.name", self.name, "letters, digits, _ . or -")
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         self.build()
+        return self
 
-    @classmethod
-    def read(cls, node: Mapping[str, Any]) -> "PotentialSettings":
-        own = {key: value for key, value in node.items() if key in cls.__dataclass_fields__}
-        arguments = {key: value for key, value in node.items() if key not in own}
+    @property
+    def arguments(self) -> dict[str, Any]:
         # potential.q=4 and potential.q=4.0 are one setting.
-        if type(arguments.get("q")) is int:
-            arguments["q"] = float(arguments["q"])
-        merged = OmegaConf.merge(OmegaConf.structured(cls), own, {"arguments": arguments})
-        return cast(PotentialSettings, OmegaConf.to_object(merged))
+        given = self.model_extra or {}
+        return {key: float(value) if key == "q" and type(value) is int else value for key, value in given.items()}
 
-    def plain(self) -> Record:
-        """As jobs and results hold it."""
-        plain = {"name": self.name, **self.arguments}
-        if not (target := self.arguments.get("_target_", "mirrorlab.")).startswith("mirrorlab."):
-            # So that DVC reruns, and a checkpoint is not resumed, after a user's class is edited.
-            plain["source_hash"] = file_digest(target, "the potential")
-        return plain
+    def config(self) -> PotentialConfig:
+        """As jobs and results hold it. A user's own class comes with a hash of its code, so that edits are noticed."""
+        config = PotentialConfig(name=self.name, **self.arguments)
+        if config.target.startswith("mirrorlab."):
+            return config
+        return config.model_copy(update={"source_hash": code_digest(config.target, "the potential")})
+
+    def plain(self) -> dict[str, Any]:
+        return self.config().model_dump()
 
     def build(self) -> Potential:
-        return build({"name": self.name, **self.arguments})
+        return build(PotentialConfig(name=self.name, **self.arguments))
 
     def rename_if_changed(self) -> None:
         """With potential.q=4, l2 is no longer l2."""
-        file = FOLDER / f"{self.name}.yaml"
-        if (
-            file.exists()
-            and "q" in self.arguments
-            and self.arguments["q"] != OmegaConf.select(OmegaConf.load(file), "q")
-        ):
-            self.name = f"q{self.arguments['q']:g}"
+        file, q = FOLDER / f"{self.name}.yaml", self.arguments.get("q")
+        if q is not None and file.exists() and q != OmegaConf.select(OmegaConf.load(file), "q"):
+            self.name = f"q{q:g}"
 
 
-def build(plain: Record) -> Potential:
+def build(config: PotentialConfig | Mapping[str, Any]) -> Potential:
     """This imports the class that `_target_` names, so never call it on a result or a checkpoint."""
-    arguments = {key: value for key, value in plain.items() if key not in ("name", "published_accuracy", "source_hash")}
-    target = arguments.pop("_target_", "mirrorlab.PNorm")
-    kind = imported(str(target), "the potential")
-    require(isinstance(kind, type) and issubclass(kind, Potential), "potential._target_", target, "a Potential")
+    config = PotentialConfig.model_validate(config)
+    kind = imported(config.target, "the potential")
+    require(isinstance(kind, type) and issubclass(kind, Potential), "potential._target_", config.target, "a Potential")
+    arguments = {key: value for key, value in config.arguments.items() if key != "published_accuracy"}
     try:
         return kind(**arguments)
     except InputError as error:
@@ -94,7 +86,7 @@ def compose_potential(name: str, overrides: Sequence[str] = ()) -> PotentialSett
             if (key := override.partition("=")[0]).removeprefix("potential.").partition(".")[0] not in file.potential:
                 raise InputError(f"unknown key {key!r}")
         node = OmegaConf.to_container(OmegaConf.merge(file, OmegaConf.from_dotlist(list(overrides))).potential)
-        settings = PotentialSettings.read(cast(Record, node))
+        settings = validated(PotentialSettings, node, "potential")
     except (YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"can't read potential={name} {' '.join(overrides)}: {str(error).splitlines()[0]}") from error
     settings.rename_if_changed()

@@ -1,37 +1,65 @@
 """Compose the settings once, and write each later stage the values that it reads and no others.
 
-DVC then reruns a stage exactly when one of its resolved values changes, wherever that value came from.
+DVC then reruns a stage exactly when one of its resolved values changes, wherever that value came from. Among those
+values are hashes of a user's own potential and model, which is why dvc.yaml runs this stage every time.
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
 
-from mirrorlab.app.config import Settings, announcement, compose
+from mirrorlab.app.config import compose
+from mirrorlab.app.config.settings import Settings
 from mirrorlab.app.config.studies import study_job
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import HOME, Layout
+from mirrorlab.app.stages import Chosen
+from mirrorlab.app.stages.generate import SyntheticJob
+from mirrorlab.app.stages.studies import StudiesJob, fingerprint
+from mirrorlab.deep.datasets import DataSettings
+from mirrorlab.deep.hardware import Hardware
 from mirrorlab.errors import InputError, require
-from mirrorlab.files import Record, write_json
-from mirrorlab.studies.linear_sweep import Schedule
+from mirrorlab.files import write_model, write_text
+from mirrorlab.studies.linear_sweep import Schedule, SweepJob
+from mirrorlab.studies.networks.results import NetworkStudy, StudiedPotential
 
 # For a potential with no rates of its own. At unit curvature, it is stable for every default size.
 _UNTUNED = Schedule(0.0005)
 _FOR_SMD_ALONE = re.compile(r"\+*train\.(lr|momentum|nesterov|scaled)=")
+# Seconds for an epoch of CIFAR-10 on an H100, by batch size. docs/benchmarks.md has the method.
+_EPOCH_SECONDS = {128: 1.003, 512: 0.679}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    settings: Settings
+    chosen: Chosen
+    configs: dict[str, object]  # by the name of their file in results/config/
+
+    def write(self, layout: Layout) -> None:
+        for name, config in self.configs.items():
+            write_model(layout.config(name), config)
 
 
 def run(layout: Layout) -> None:
-    configs = resolve([], "dvc exp run -S study={}")
-    if configs["prepare"]["name"] == "folder":
-        raise InputError("DVC would not notice changes to a folder of pictures: use mirrorlab reproduce data=folder")
-    write(layout, configs)
+    _restore_data_keys(HOME / "params.yaml")
+    pipeline = resolve([], "dvc exp run -S study={}")
+    if pipeline.settings.data.name == "folder":
+        raise InputError("DVC does not track a folder of pictures: use mirrorlab reproduce data=folder")
+    pipeline.write(layout)
+    layout.baselines.mkdir(exist_ok=True)  # DVC needs the report's deps to exist, even if no optimizer is chosen
 
 
-def write(layout: Layout, configs: dict[str, Record]) -> None:
-    for name, config in configs.items():
-        write_json(layout.chosen_studies if name == "others" else layout.config(name), config)
+def _restore_data_keys(params: Path) -> None:
+    """`dvc exp run -S data=mnist` puts the name in place of all the keys under `data`, which later options need."""
+    others = "".join(f"\n  {field.name}: null" for field in fields(DataSettings) if field.name != "name")
+    text, found = re.subn(r"(?m)^data: +(\w+)", rf"data:\n  name: \1{others}", params.read_text(encoding="utf-8"))
+    if found:
+        write_text(params, text)
 
 
-def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
+def resolve(overrides: Sequence[str], command: str) -> Pipeline:
+    """Check the settings, say what will run, and make every stage's config. `command` has a {} for a study's name."""
     for override in overrides:
         if override.lstrip("+").startswith(("potential=", "potential.")):
             raise InputError(f"{override} is for one run. Choose the potentials with potentials=[l1,linf]")
@@ -40,28 +68,51 @@ def resolve(overrides: Sequence[str], command: str) -> dict[str, Record]:
     overrides, only = _without_choice_of_studies(overrides)
     base = compose(overrides)
     if unknown := sorted({*(only or ())} - base.studies.keys()):
-        raise InputError(f"unknown study {unknown[0]!r}: params.yaml has {', '.join(base.studies)}")
-    studies = {name: values for name, values in base.studies.items() if only is None or name in only}
-    print(announcement(base, command), flush=True)
+        raise InputError(f"unknown study {unknown[0]!r}: choose from {', '.join(base.studies)}")
+    require("smd" not in base.optimizers, "optimizers", base.optimizers, "others than smd, which the potentials use")
+    print(base.announcement(command), flush=True)
+    if base.data.name == "cifar10" and Hardware.choose(base.device).is_cuda:
+        print(expected_time(base), flush=True)
+
+    chosen = Chosen(base.potentials, base.optimizers, [name for name in base.studies if only is None or name in only])
     each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
-    configs = {
-        "study": describe_study(each),
-        "pacing": base.pacing(),
-        "generate": {"synthetic": asdict(base.synthetic), "seed": base.seed},
-        "prepare": asdict(base.data),
-        "others": {"studies": list(studies), "optimizers": base.optimizers},
+    studies = {name: study_job(name, base.studies[name], base.seed) for name in chosen.studies}
+    configs: dict[str, object] = {
+        "chosen": chosen,
+        "prepare": base.data,
+        "generate": SyntheticJob(base.synthetic, base.seed),
+        "studies": StudiesJob({name: fingerprint(name, job.model_dump_json()) for name, job in studies.items()}),
+        **{f"study-{name}": job for name, job in studies.items()},
+        "study": network_study(each),
+        "pacing": base.pacing,
     }
-    for name, values in studies.items():
-        configs[f"study-{name}"] = study_job(name, values, base.seed).model_dump(mode="json")
-    shared = [override for override in overrides if not _FOR_SMD_ALONE.match(override)]
-    for name in base.optimizers:
-        require(name != "smd", "optimizers", base.optimizers, "others than smd, which the potentials use")
-        configs[f"rival-{name}"] = compose([*shared, f"optimizer={name}"]).network_job(base.seeds)
     for name, settings in each.items():
         require(settings.potential.name == name, f"the name in {name}.yaml", settings.potential.name, repr(name))
-        configs[f"linear-{name}"] = _linear_job(settings)
+        configs[f"linear-{name}"] = _sweep_job(settings)
         configs[f"train-{name}"] = settings.network_job(settings.seeds)
-    return configs
+    shared = [override for override in overrides if not _FOR_SMD_ALONE.match(override)]
+    for name in base.optimizers:
+        configs[f"train-{name}"] = compose([*shared, f"optimizer={name}"]).network_job(base.seeds)
+    return Pipeline(base, chosen, configs)
+
+
+def expected_time(settings: Settings) -> str:
+    """How long a GPU needs for the pipeline's networks on CIFAR-10, as far as measurements tell."""
+    recipe, networks = settings.train, (len(settings.potentials) + len(settings.optimizers)) * settings.repeats
+    pace = _EPOCH_SECONDS[min(_EPOCH_SECONDS, key=lambda size: abs(size - recipe.batch_size))]
+    epochs = min(recipe.epochs, (recipe.max_steps * recipe.batch_size / 50_000) or recipe.epochs)
+    minutes = networks * epochs * pace / 60
+    total = f"{minutes / 60:.0f} hours" if minutes >= 120 else f"{minutes:.0f} minutes"
+    if recipe.schedule == "constant":
+        length = f"at most {total}: a run stops once it fits, and how many of its {epochs:,.0f} epochs that takes"
+        length += " has not been measured"
+    else:
+        length = f"about {total}, at {epochs:,.0f} epochs each"
+    return (
+        f"Expected time for {networks} networks from scratch: {length}. That is at the {pace:.1f} s an epoch that the "
+        "full-width ResNet-18 takes on an H100, plus up to 40 s of compiling for each stage. "
+        "Ctrl-C saves, and the same command resumes."
+    )
 
 
 def _without_choice_of_studies(overrides: Sequence[str]) -> tuple[list[str], list[str] | None]:
@@ -71,30 +122,27 @@ def _without_choice_of_studies(overrides: Sequence[str]) -> tuple[list[str], lis
     return rest, re.findall(r"\w+", choices[-1]) if choices else None
 
 
-def describe_study(each: dict[str, Settings]) -> Record:
+def network_study(each: Mapping[str, Settings]) -> NetworkStudy:
+    """What the report needs to know about the networks, from the settings of each potential."""
     base = next(iter(each.values()))  # the potentials share all but their own file
     potentials = {
-        name: {**settings.potential.plain(), "published_accuracy": settings.potential.published_accuracy}
+        name: StudiedPotential(**settings.potential.plain(), published_accuracy=settings.potential.published_accuracy)
         for name, settings in each.items()
     }
-    return {
-        "study": base.study.name,
-        "images": base.study.images,
-        "model": base.model,
-        "seeds": base.seeds,
-        "potentials": potentials,
-    }
+    return NetworkStudy(
+        study=base.study.name, images=base.data.title, model=base.model, seeds=base.seeds, potentials=potentials
+    )
 
 
-def _linear_job(settings: Settings) -> Record:
+def _sweep_job(settings: Settings) -> SweepJob:
     potential, samples = settings.potential, settings.synthetic.samples
     rates = potential.linear_rates or dict.fromkeys(samples, _UNTUNED)
     if missing := [n for n in samples if n not in rates]:
         raise InputError(f"conf/potential/{potential.name}.yaml has no linear_rates for {missing} samples")
-    return {
-        "potential": potential.plain(),
-        "schedules": [asdict(rates[n]) for n in samples],
-        "synthetic": asdict(settings.synthetic),
-        "linear": asdict(settings.linear),
-        "seed": settings.seed,
-    }
+    return SweepJob(
+        potential=potential.config(),
+        schedules=[rates[n] for n in samples],
+        synthetic=settings.synthetic,
+        linear=settings.linear,
+        seed=settings.seed,
+    )

@@ -1,12 +1,19 @@
 """Draw the synthetic data sets. Every potential gets the same data and the same start."""
 
+from dataclasses import dataclass
+
 from mirrorlab.app.paths import Layout
-from mirrorlab.files import read_json, write_arrays
+from mirrorlab.files import read_model, write_arrays
 from mirrorlab.linear.problems import Design
 
 
+@dataclass(frozen=True)
+class SyntheticJob:
+    synthetic: Design
+    seed: int
+
+
 def run(layout: Layout) -> None:
-    config = read_json(layout.config("generate"))
-    design = Design(**config["synthetic"])
-    for samples in design.samples:
-        write_arrays(layout.problem(samples), design.draw(samples, config["seed"])._asdict())
+    job = read_model(layout.config("generate"), SyntheticJob)
+    for samples in job.synthetic.samples:
+        write_arrays(layout.problem(samples), job.synthetic.draw(samples, job.seed)._asdict())

@@ -2,8 +2,8 @@
 
 from mirrorlab.app.paths import Layout
 from mirrorlab.deep.datasets import DataSettings, load_images
-from mirrorlab.files import read_json
+from mirrorlab.files import read_model
 
 
 def run(layout: Layout) -> None:
-    load_images(DataSettings(**read_json(layout.config("prepare")))).save(layout.images)
+    load_images(read_model(layout.config("prepare"), DataSettings)).save(layout.images)

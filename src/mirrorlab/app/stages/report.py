@@ -3,9 +3,10 @@
 from mirrorlab.app.overview import write_outputs
 from mirrorlab.app.overview.results import Results
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.stages import Chosen
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.deep.result import RESULT_FILE, Result
-from mirrorlab.files import read_json, read_model
+from mirrorlab.files import read_model
 from mirrorlab.findings import AnyStudyResult
 from mirrorlab.report.claims import tallies
 from mirrorlab.studies.linear_sweep import Sweep
@@ -28,16 +29,16 @@ def run(layout: Layout) -> None:
 
 
 def read_results(layout: Layout) -> Results:
-    study, chosen = read_model(layout.config("study"), NetworkStudy), read_json(layout.chosen_studies)
+    study, chosen = read_model(layout.config("study"), NetworkStudy), read_model(layout.chosen, Chosen)
     networks = [
         Result.read(layout.network(name, seed) / RESULT_FILE) for name in study.potentials for seed in study.seeds
     ]
     baselines = {
-        name: [Result.read(layout.rival(name, seed) / RESULT_FILE) for seed in study.seeds]
-        for name in chosen["optimizers"]
+        name: [Result.read(layout.baseline(name, seed) / RESULT_FILE) for seed in study.seeds]
+        for name in chosen.optimizers
     }
     return Results(
         NetworkResults(study, networks, read_model(layout.distances, Distances).rows, baselines),
         LinearResults({name: read_model(layout.linear(name), Sweep) for name in study.potentials}),
-        {name: read_model(layout.study(name), AnyStudyResult) for name in chosen["studies"]},
+        {name: read_model(layout.study(name), AnyStudyResult) for name in chosen.studies},
     )

@@ -1,24 +1,19 @@
-"""Train one potential's networks. One that diverges is recorded as such, and the pipeline goes on."""
-
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+"""Train the networks of one potential or optimizer. One that diverges is recorded, and the pipeline goes on."""
 
 from mirrorlab.app.paths import Layout, checkpoints
-from mirrorlab.app.runner import train_networks
+from mirrorlab.app.runner import run_jobs
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.deep.datasets.images import ImageSet
-from mirrorlab.files import read_json
+from mirrorlab.deep.job import NetworkJob, Pacing
+from mirrorlab.files import read_model
 
 
-def run(layout: Layout, potential: str) -> None:
-    train_job(layout, f"train-{potential}", partial(layout.network, potential))
-
-
-def train_job(layout: Layout, config_name: str, folder_for: Callable[[int], Path]) -> None:
+def run(layout: Layout, name: str) -> None:
+    job = read_model(layout.config(f"train-{name}"), NetworkJob)
     # The pacing changes no result, so dvc.yaml does not list it and an edit to it retrains nothing.
-    job = read_json(layout.config(config_name)) | read_json(layout.config("pacing"))
+    pacing = read_model(layout.config("pacing"), Pacing)
     images = ImageSet.load(layout.images)
-    tracker = Tracker(f"{job['study']}-{images.name}")
-    kept = layout.kept_checkpoints
-    train_networks(job, images, folder_for, kept or checkpoints("pipeline"), tracker, keep=kept is not None)
+    folder = layout.network if job.optimizer == "smd" else layout.baseline
+    tracker, kept = Tracker(f"{job.study}-{images.name}"), layout.kept_checkpoints
+    store = kept or checkpoints("pipeline")
+    run_jobs([job], pacing, images, lambda config: folder(name, config.seed), store, tracker, keep=kept is not None)

@@ -185,7 +185,6 @@ def test_a_server_that_goes_away_costs_one_timeout_and_gets_the_whole_curve(tmp_
 
         patch.setattr(Training, "synchronize", freeze_after_an_epoch)
         patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "8")
-        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         mirrorlab("train", *SMALL)
         assert time.monotonic() - began[0] < 2 * 8
     [result] = results()

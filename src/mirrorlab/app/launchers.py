@@ -124,6 +124,3 @@ def job_slot(folder: Path, device: str) -> Iterator[str]:
                 yield f"cuda:{number % gpus}" if gpus and device in ("auto", "cuda") else device
                 return
         time.sleep(0.5)  # submitit's local executor starts every job at once
-
-
-Plan, seat = SweepDefaults, job_slot

@@ -122,9 +122,6 @@ class Run:
             if file.is_file():
                 self._entry.files.append((str(file.resolve()), folder, file.stat().st_mtime_ns))
 
-    def end(self, result: Mapping[str, Any]) -> None:
-        self.finish(result["status"], result["reason"], result["metrics"])
-
     def finish(self, status: str, reason: str, metrics: Metrics) -> None:
         """Log the final metrics and the outcome. The name of a run that missed its target says so."""
         entry, curves = self._entry, {key for key, *_ in self._entry.points}

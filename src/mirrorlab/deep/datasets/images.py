@@ -101,9 +101,3 @@ def channel_statistics(images: Images) -> tuple[NDArray[np.float64], NDArray[np.
     mean = counts @ levels / len(pixels)
     variance = (counts * (levels - mean[:, None]) ** 2).sum(axis=1) / len(pixels)
     return mean, np.sqrt(variance).clip(min=1)  # a constant channel must not be divided by zero
-
-
-def load_digits() -> ImageSet:
-    from mirrorlab.deep.datasets import digits
-
-    return digits.load_digits()

@@ -57,7 +57,7 @@ def span(bounds: Sequence[float] | None, spec: str = ".2f") -> str:
     return MISSING if bounds is None else " to ".join(number(end, spec) for end in bounds)
 
 
-def listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
     """Such as "l1, l2 and l3"."""
     *most, last = list(items) or ["none"]
-    return f"{', '.join(most)} and {last}" if most else last
+    return f"{', '.join(most)} {conjunction} {last}" if most else last

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
 from mirrorlab.files import write_bytes
 from mirrorlab.report.drawing import plain
@@ -29,12 +30,21 @@ def name_changes(figure: Figure, changes: Sequence[str]) -> None:
 def rendered(figure: Figure, kind: str = "png") -> bytes:
     # Laying out is most of the time, and once serves every format.
     if layout := figure.get_layout_engine():
+        _drop_crowded_ticks(figure)
         layout.execute(figure)
         figure.set_layout_engine(None)
     content = io.BytesIO()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure.savefig(content, format=kind, metadata=_METADATA[kind])
     return content.getvalue()
+
+
+def _drop_crowded_ticks(figure: Figure) -> None:
+    """Across several decades, a log axis's minor ticks run together, and they are slow to draw."""
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        low, high = sorted(axis.get_view_interval())
+        if axis.get_scale() == "log" and high > 1000 * low:
+            axis.set_minor_locator(NullLocator())
 
 
 def save_figure(figure: Figure, path: Path) -> bytes:

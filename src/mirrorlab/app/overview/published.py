@@ -73,7 +73,7 @@ def record_table(rows: list[Row], study: NetworkStudy) -> Table:
     ]
     devices, commits = (listed(dict.fromkeys(each)) for each in zip(*((r.device, r.commit) for r in rows), strict=True))
     note = f"Not from this run: mirrorlab's committed test accuracies (%) on {PUBLISHED_IMAGES}"
-    note += f" ({devices}, commit {commits})."
+    note += f" ({devices}, commit {commits}). Only study=paper follows the published recipe."
     if shared := sum((row.together or 1) > 1 for row in rows):
         note += f" {shared} of the runs shared the device."
     return Table("cifar10", ["Potential", "Sahoo (2020)", *(f"study={recipe}" for recipe in recipes)], body, note)

@@ -77,7 +77,7 @@ def claims(results: NetworkResults) -> list[Claim]:
 
 
 def answer(results: NetworkResults) -> str:
-    scope = f" That does not test the published claim. {results.off_protocol}" if results.off_protocol else ""
+    scope = f" The published claim is not tested. {results.off_protocol}" if results.off_protocol else ""
     return compare(results).verdict + scope
 
 
@@ -138,4 +138,4 @@ def _verdict(rows: list[Difference]) -> str:
     if not unclear:
         return f"Yes: {CLAIMED_BEST} is clearly better than {listed(better)}."
     lead = f" It is clearly better than {listed(better)}." if better else ""
-    return f"No clear difference between {CLAIMED_BEST} and {' or '.join(unclear)}.{lead}"
+    return f"No clear difference between {CLAIMED_BEST} and {listed(unclear, 'or')}.{lead}"

@@ -32,9 +32,6 @@ def code_digest(name: str, what: str) -> str:
     return hashlib.sha256(b"".join(code_files(name, what).values())).hexdigest()[:16]
 
 
-file_digest = code_digest
-
-
 def code_files(name: str, what: str) -> dict[Path, bytes]:
     """The file that defines module.Name, then every file of the user's own that it imports, however indirectly."""
     found, named = imported(name, what), sys.modules[name.rpartition(".")[0]]

@@ -32,7 +32,10 @@ from commands import (
 from conftest import ROOT, TINY, environment, shell
 
 from mirrorlab.app import runner
+from mirrorlab.app.config import compose
+from mirrorlab.app.signals import Paused
 from mirrorlab.deep import checkpoint
+from mirrorlab.deep.job import Pacing
 from mirrorlab.deep.training import Training
 from mirrorlab.errors import InputError
 
@@ -196,6 +199,38 @@ def test_other_settings_or_model_code_start_afresh_and_say_why(monkeypatch, caps
     del sys.modules["small_nets"]  # as in a new process
     stop_at(1, monkeypatch, *DROPOUT)
     assert ".pt is for other code of your model\n" in capsys.readouterr().out
+
+
+OWN_POTENTIAL = """
+import own_power
+from mirrorlab import PNorm
+
+class Mine(PNorm):
+    def __init__(self, q):
+        super().__init__(q + own_power.EXTRA)
+"""
+
+
+def test_an_edit_to_a_helper_of_a_users_potential_is_not_resumed_over(monkeypatch, capsys):
+    Path("own_potential.py").write_text(OWN_POTENTIAL)
+    for step, (extra, expected) in enumerate([(1, ""), (1, "resuming"), (1.5, "other code of your potential")], 1):
+        Path("own_power.py").write_text(f"EXTRA = {extra}")
+        for module in ("own_potential", "own_power"):
+            sys.modules.pop(module, None)  # as in a new process
+        stop_at(step, monkeypatch, *SMALL, "+potential._target_=own_potential.Mine")
+        assert expected in capsys.readouterr().out
+
+
+def test_runs_that_share_a_device_write_each_result_as_it_ends(digits, monkeypatch):
+    jobs = [compose([*SMALL, f"train.max_steps={steps}"]).network_job([0]) for steps in (9, 3)]
+    arguments = Pacing(together=2), digits, lambda config: Path(f"runs/{config.train.max_steps}"), Path("store"), None
+    with monkeypatch.context() as patch:
+        at_step(5, partial(signal.raise_signal, signal.SIGTERM), patch.setattr)
+        with pytest.raises(Paused):
+            runner.run_jobs(jobs, *arguments)
+    assert [result["metrics"]["steps"] for result in results()] == [3]
+    assert sorted(result.metrics.steps for result in runner.run_jobs(jobs, *arguments).values()) == [3, 9]
+    assert not list(Path("store").iterdir())
 
 
 def test_a_moved_workspace_resumes(unbroken, tmp_path, monkeypatch):

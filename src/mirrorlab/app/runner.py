@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -76,22 +76,6 @@ def run_jobs(
         for store in filter(None, [] if keep else stores):
             store.discard()
     return results
-
-
-def run_job(
-    job: NetworkJob, pacing: Pacing, images: ImageSet, folder_for: Callable[[int], Path], *rest: Any, **more: Any
-) -> dict[Path, Result]:
-    return run_jobs([job], pacing, images, lambda config: folder_for(config.seed), *rest, **more)
-
-
-def train_networks(job: dict[str, Any], *rest: Any, **more: Any) -> dict[Path, dict[str, Any]]:
-    pacing = Pacing(together=job["together"], checkpoint_seconds=job["checkpoint_seconds"])
-    typed = NetworkJob(**{key: value for key, value in job.items() if key not in Pacing.model_fields})
-    return {folder: result.model_dump() for folder, result in run_job(typed, pacing, *rest, **more).items()}
-
-
-def run_key(job: dict[str, Any], images: ImageSet) -> str:
-    return checkpoint._hashed([job, images.digest])
 
 
 def is_result_of(result: Result, job: NetworkJob, images: ImageSet) -> bool:

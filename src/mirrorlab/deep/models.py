@@ -12,7 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.deep.job import DEFAULT_MODEL as DEFAULT_MODEL
+from mirrorlab.deep.job import DEFAULT_MODEL
 from mirrorlab.deep.resnet import published_start, resnet18
 from mirrorlab.errors import InputError, require
 from mirrorlab.own_code import blamed, code_digest, current_folder_importable, imported

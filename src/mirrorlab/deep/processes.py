@@ -78,6 +78,3 @@ def broadcast(value: Value) -> Value:
     if count() > 1:
         dist.broadcast_object_list(held, 0, device=torch.device("cpu"))
     return held[0]
-
-
-leaders = broadcast

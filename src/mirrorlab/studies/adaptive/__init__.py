@@ -246,7 +246,7 @@ def _claims(methods: list[Method], target: float) -> list[Claim]:
         }
         # The slides say "can", so one kind of labels is enough.
         truth = max(leads, key=lambda truth: leads[truth].interval or (-math.inf, -math.inf))
-        text = f"SGD can give a linear model that generalizes better than {name}'s"
-        lead = {f"in test error beyond a margin of {SAME:.0%}, with {truth}": leads[truth]}
+        text = f"{name} can give a linear model that generalizes worse than SGD's"
+        lead = {f"in test error, for SGD with its own error raised by {SAME:.0%}, on {truth}": leads[truth]}
         claims.append(lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON))
     return claims

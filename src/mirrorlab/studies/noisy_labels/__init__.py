@@ -1,7 +1,7 @@
 """With a share of the labels corrupted: regularizer mirror descent beside plain SMD and weight decay."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from statistics import median_low
@@ -187,6 +187,17 @@ def network_task(settings: Settings, seeds: Sequence[int]) -> Task:
     return Task("network", *_stacked(trials), losses, error, False, *schedule)
 
 
+def _batches(task: Task, shuffler: torch.Generator) -> Iterator[tuple[Tensor | slice, Split]]:
+    """One epoch's batches, each with its rows in the training set."""
+    samples = task.train.labels.shape[1]
+    if task.batch_size >= samples:
+        yield slice(None), task.train
+        return
+    for rows in torch.randperm(samples, generator=shuffler).split(task.batch_size):
+        # This copies several times faster than inputs[:, rows].
+        yield rows, Split(task.train.inputs.index_select(1, rows), task.train.labels[:, rows])
+
+
 def train(task: Task, psi: Potential, decay: float = 0.0, loss_weight: float | None = None) -> Trained:
     trials, samples = task.train.labels.shape
     weights = [tensor.clone().requires_grad_() for tensor in task.start]
@@ -198,11 +209,10 @@ def train(task: Task, psi: Potential, decay: float = 0.0, loss_weight: float | N
     places, shuffler = torch.arange(trials * samples).view(trials, samples), torch.Generator().manual_seed(0)
     recorded, errors = log_spaced(task.epochs, _RECORDS), []
     for epoch in range(1, task.epochs + 1):
-        whole = task.batch_size >= samples
-        for batch in [slice(None)] if whole else torch.randperm(samples, generator=shuffler).split(task.batch_size):
-            misfit = task.misfit(weights, Split(task.train.inputs[:, batch], task.train.labels[:, batch])).flatten()
+        for rows, batch in _batches(task, shuffler):
+            misfit = task.misfit(weights, batch).flatten()
             if rmd is not None:
-                loss = rmd(misfit, places[:, batch].flatten())
+                loss = rmd(misfit, places[:, rows].flatten())
             else:
                 loss = (misfit.square() / 2 if task.signed else misfit).mean()
             optimizer.zero_grad()

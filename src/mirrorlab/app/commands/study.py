@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from mirrorlab.app.paths import CHECKOUT, HOME, new_folder, study_names
 from mirrorlab.errors import InputError, require
@@ -39,11 +39,8 @@ def _run(name: str, overrides: list[str]) -> Path:
             raise InputError(f"a study takes potentials=[l1,l2], each a file in conf/potential/, and not {override}")
     with config_errors():
         params = OmegaConf.load(HOME / "params.yaml")
-        own = OmegaConf.merge(
-            {"seed": params.seed},
-            OmegaConf.select(params, f"studies.{name}") or {},
-            OmegaConf.from_dotlist(overrides),
-        )
+        changed = params.studies.get(name) if isinstance(params.studies, DictConfig) else None
+        own = OmegaConf.merge({"seed": params.seed}, changed or {}, OmegaConf.from_dotlist(overrides))
         values = with_study_files({name: OmegaConf.to_container(own)})[name]
     seed = values.pop("seed")
     require(type(seed) is int and 0 <= seed < 2**31, "seed", seed, "from 0 to 2147483647")

@@ -105,9 +105,9 @@ class Versioned(Small):
     def get_extra_state(self):
         return "version 1"
 
-class Unstorable(Small):
+class Unstorable(Counting):
     def get_extra_state(self):
-        return range(3)
+        return {"calls": self.calls, "later": range(3) if self.calls else None}
 """
 
 

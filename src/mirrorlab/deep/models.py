@@ -55,7 +55,8 @@ def build_model(
                 f"model {name} must give logits of shape {(2, classes)} for 2 images of {classes} classes, and gives "
                 f"{wrong[0]}. A parameter named num_classes is told their number"
             )
-        _check_extra_state(name, model)
+        if extra_state(model):
+            _check_extra_state(name, model, torch.zeros(2, channels, size, size))
         if start == "published":
             model.apply(published_start)
     return model.train()
@@ -84,10 +85,13 @@ def load_state(model: nn.Module, state: Mapping[str, Any]) -> None:
     model.load_state_dict(wanted)
 
 
-def _check_extra_state(name: str, model: nn.Module) -> None:
+@torch.no_grad()
+def _check_extra_state(name: str, model: nn.Module, images: Tensor) -> None:
     """Before training, because checkpoints and weights are read with PyTorch's restricted loader."""
     try:
-        torch.save(extra_state(model), stored := io.BytesIO())
+        used = copy.deepcopy(model).train()
+        used(images)  # which may be what fills the state
+        torch.save(extra_state(used), stored := io.BytesIO())
         torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
     except (pickle.PickleError, AttributeError, TypeError) as error:
         raise InputError(

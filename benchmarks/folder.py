@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def measure(count: int, size: tuple[int, int], extension: str, side: int) -> lis
     with tempfile.TemporaryDirectory() as folder:
         make(Path(folder), count, size, extension)
         batch = min(128, count // 10)
-        contenders = {
+        contenders: dict[str, Callable[[], object]] = {
             "ours": partial(load_images, DataSettings("folder", folder, side)),
             "alone": partial(theirs, Path(folder), side, 0, batch),
             "workers": partial(theirs, Path(folder), side, os.cpu_count() or 1, batch),

@@ -4,12 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mirrorlab.optim import SMD
-    from mirrorlab.optim.rmd import RMD
-    from mirrorlab.potentials import ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
+    from mirrorlab.optim import RMD, SMD, Mirrored, SparseSMD
+    from mirrorlab.potentials import (
+        ElasticNet,
+        Entropy,
+        Grouped,
+        Hypentropy,
+        MatricesOnly,
+        PNorm,
+        Potential,
+        PowerThreshold,
+        Quadratic,
+    )
 
-__all__ = ["RMD", "SMD", "ElasticNet", "Entropy", "Hypentropy", "PNorm", "Potential", "Quadratic"]
-_HOMES = {"RMD": "optim", "SMD": "optim"}
+__all__ = [
+    "RMD",
+    "SMD",
+    "ElasticNet",
+    "Entropy",
+    "Grouped",
+    "Hypentropy",
+    "MatricesOnly",
+    "Mirrored",
+    "PNorm",
+    "Potential",
+    "PowerThreshold",
+    "Quadratic",
+    "SparseSMD",
+]
+_HOMES = dict.fromkeys(("RMD", "SMD", "Mirrored", "SparseSMD"), "optim")
 
 
 def __getattr__(name: str) -> Any:

@@ -59,9 +59,10 @@ class Batch:
             return GPU_GRAPH if isinstance(group["lr"], Tensor) and not group["lr"].is_cpu else GPU
         return CPU_FUSED if self.fused else CPU_PLAIN_SGD if slot.dual is None else CPU_EAGER
 
-    def step(self, group: Group) -> None:
-        rule, kernel = self._rule(group), kernels.fused_update() if self.fused else update
-        grads = self._gradients()
+    def step(self, group: Group, kernel: kernels.Kernel = update, inputs: list[Tensor] | None = None) -> None:
+        """Run `kernel` over the parameters. It gets their gradients, or else `inputs`, which has a tensor for each."""
+        rule, kernel = self._rule(group), kernels.fused(kernel) if self.fused else kernel
+        grads = self._gradients() if inputs is None else inputs
         for block in self.blocks:
             for slot, grad in block.visit(grads):
                 watch = group["watch_weights"] and dual_gives_weights(slot, rule)
@@ -74,6 +75,12 @@ class Batch:
                 kernel(slot, grad, rule, watch)
                 if hashing:
                     self.hashes[id(slot)] = _hash(slot.weights)
+
+    def read_scales(self) -> None:
+        """Call this after changing a parameter's scale in place."""
+        for block in self.blocks:
+            if isinstance(block, Bundle) and block.slot.scale is not None:
+                torch.cat(block.scales, out=block.slot.scale.view(-1))
 
     def _gradients(self) -> list[Tensor]:
         grads = map(local_gradient, self.params) if self.sharded else (p.grad for p in self.params)

@@ -71,6 +71,7 @@ class Bundle:
         self.weight_views, self.grad_views = views(flat["weights"]), views(grad)
 
         scales = [slot.scale.expand(n // row) for slot, n in zip(slots, sizes, strict=True) if slot.scale is not None]
+        self.scales = scales
         shape = (-1, row) if scales else (-1,)
         self.grad = grad.view(shape).detach()
         self.slot = Slot(**{name: joined.view(shape).detach() for name, joined in flat.items()})

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from mirrorlab.optim.rule import Rule, Slot, update
+from mirrorlab.optim.rule import Rule, Slot
 
 Kernel = Callable[[Slot, Tensor, Rule, bool], None]
 
@@ -31,9 +31,9 @@ def _has_c_compiler() -> bool:
 
 
 @cache
-def fused_update() -> Kernel:
-    """`update` for a slot of any length, so that one compile serves every model."""
+def fused(kernel: Kernel) -> Kernel:
+    """The kernel for a slot of any length, so that one compile serves every model."""
     # Without dynamic threads, the size of the first slot would decide for all others whether the loop is threaded.
-    compiled = torch.compile(update, dynamic=True, options={"cpp.dynamic_threads": True})
+    compiled = torch.compile(kernel, dynamic=True, options={"cpp.dynamic_threads": True})
     # Every optimizer in the process shares the allowance of compiled variants.
     return torch._dynamo.config.patch(recompile_limit=256)(compiled)

@@ -146,19 +146,27 @@ class SMD(Optimizer):
     def _step(self) -> None:
         # Every group is prepared before any steps, so that a refusal stops a step that has moved nothing.
         layouts = self._prepare()
-        for group, layout in zip(self.param_groups, layouts, strict=True):
-            for batch in layout.batches:
-                batch.step(group)
+        self._move(layouts)
         for layout in layouts:
             for detector in layout.detectors:
                 detector.remember()
+
+    def _move(self, layouts: list[Layout]) -> None:
+        for group, layout in zip(self.param_groups, layouts, strict=True):
+            for batch in layout.batches:
+                batch.step(group)
+
+    def _own_settings(self, group: Group) -> Group:
+        """The group as the update rule is to read it."""
+        return group
 
     def _prepare(self) -> list[Layout]:
         """A layout for each group. Those of the last step are kept if nothing has changed."""
         self._drop_outdated_state()
         layouts = []
-        for index, group in enumerate(self.param_groups):
+        for group in self.param_groups:
             self._describe_potential(group)
+        for index, group in enumerate(map(self._own_settings, self.param_groups)):
             params = [p for p in group["params"] if p.grad is not None]
             if index not in self._layouts or not self._layouts[index].serves(group, params):
                 self._layouts.pop(index, None)
@@ -207,9 +215,12 @@ class SMD(Optimizer):
             self._check_start(group, params)
         if geometry.scaled:
             unscaled = [p for p in params if "scale" not in self.state[p]]
-            for p, scale in zip(unscaled, starts.scales_for(unscaled, geometry, self._new), strict=True):
+            for p, scale in zip(unscaled, self._first_scales(unscaled, geometry), strict=True):
                 self.state[p]["scale"] = scale
         return Layout(group, params, self.state)
+
+    def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
+        return starts.scales_for(params, geometry, self._new)
 
     def _carry_over(self, p: Tensor, old: Geometry, new: Geometry) -> None:
         """The group's potential, `scaled` or `reach` has changed. Afterwards, p must be what its dual gives."""
@@ -259,7 +270,7 @@ class SMD(Optimizer):
                 for key, p in zip(saved["params"], group["params"], strict=True):
                     for name, value in loaded["state"].get(key, {}).items():
                         if isinstance(value, Tensor):
-                            self.state[p][name] = value.to(p.device, copy=True)
+                            self.state[p][name] = value.to(self.state[p][name].device, copy=True)
 
         # As hooks that are nearest to torch's own loading, they leave the first and the last word to a user's hooks.
         with self.register_load_state_dict_pre_hook(upgrade), self.register_load_state_dict_post_hook(undo_casts, True):

@@ -29,7 +29,8 @@ def scales_for(params: list[Tensor], geometry: Geometry, new: Collection[Tensor]
         psi = geometry.potential.for_shape(p.shape)
         start = whole(p).to(psi.dual_dtype(p.dtype))
         if geometry.reach:
-            yield geometry.reach * psi.scale_at(_size_under_reach(start, p in new, p in adapters))
+            size = _size_under_reach(start, p in new, p in adapters)
+            yield geometry.reach * psi.scale_at(psi.size_factor(p.shape) * size)
         else:
             yield psi.scale_for(start)
 

@@ -7,12 +7,29 @@ from mirrorlab.errors import InputError
 from mirrorlab.potentials.base import Number, Potential, Scaled
 from mirrorlab.potentials.elastic_net import ElasticNet
 from mirrorlab.potentials.entropies import Entropy, Hypentropy
+from mirrorlab.potentials.matrices import Grouped, MatricesOnly
 from mirrorlab.potentials.pnorm import PNorm
+from mirrorlab.potentials.power_threshold import PowerThreshold
 from mirrorlab.potentials.quadratic import Quadratic
 
-__all__ = ["ElasticNet", "Entropy", "Hypentropy", "Number", "PNorm", "Potential", "Quadratic", "Scaled", "rebuild"]
+__all__ = [
+    "ElasticNet",
+    "Entropy",
+    "Grouped",
+    "Hypentropy",
+    "MatricesOnly",
+    "Number",
+    "PNorm",
+    "Potential",
+    "PowerThreshold",
+    "Quadratic",
+    "Scaled",
+    "rebuild",
+]
 
-_FULLY_DESCRIBED = {kind.__name__: kind for kind in (PNorm, Hypentropy, Entropy, ElasticNet)}
+_FULLY_DESCRIBED = {
+    kind.__name__: kind for kind in (PNorm, Hypentropy, Entropy, ElasticNet, PowerThreshold, Grouped, MatricesOnly)
+}
 
 
 def rebuild(description: Mapping[str, Any]) -> Potential:
@@ -20,4 +37,6 @@ def rebuild(description: Mapping[str, Any]) -> Potential:
     arguments = dict(description)
     if (kind := _FULLY_DESCRIBED.get(arguments.pop("name", None))) is None:
         raise InputError(f"{dict(description)} can't be rebuilt from what was saved: pass that potential yourself")
+    if "potential" in arguments:
+        arguments["potential"] = rebuild(arguments["potential"])
     return kind(**arguments)

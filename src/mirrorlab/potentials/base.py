@@ -106,7 +106,12 @@ class Potential(ABC):
 
         A zero or small start says nothing of the size that the weights must reach, so that size has a floor.
         """
-        return self.scale_at(root_mean_square(start).clamp_min(self._least_size(start.shape)))
+        size = root_mean_square(start).clamp_min(self._least_size(start.shape))
+        return self.scale_at(self.size_factor(start.shape) * size)
+
+    def size_factor(self, shape: torch.Size) -> float:
+        """How many times larger than a typical weight the things are that ψ measures, such as the lengths of rows."""
+        return 1.0
 
     def _least_size(self, shape: torch.Size) -> float:
         """For a layer's weights, just under the size at which PyTorch starts them. For biases and gains, 0.1."""
@@ -177,6 +182,7 @@ def check_inverse(psi: Potential, w: Tensor) -> None:
 
 def step_gain(psi: Potential, size: float) -> float:
     """1/ψ'' at a weight of this size: how many times as far it moves as under SGD. NaN unless ψ is separable."""
+    psi = psi.for_shape(torch.Size([1, 1]))
     if not psi.separable:
         return math.nan
     near = torch.tensor([size, 1.001 * size], dtype=torch.float64)

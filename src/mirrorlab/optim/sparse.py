@@ -1,0 +1,161 @@
+"""SparseSMD, which moves a threshold so that a named share of the weights is zero."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from mirrorlab.errors import require
+from mirrorlab.optim.batch import Batch, is_capturing
+from mirrorlab.optim.groups import Geometry, Group
+from mirrorlab.optim.layout import Layout
+from mirrorlab.optim.mirrored import Mirrored
+from mirrorlab.optim.rule import Rule, Slot, potential_of, update
+from mirrorlab.optim.sharding import is_sharded
+from mirrorlab.optim.thresholds import DENSE, thresholds
+from mirrorlab.potentials import Grouped, MatricesOnly, Number, Potential, PowerThreshold
+from mirrorlab.potentials.matrices import row_lengths
+
+TOLERANCE = 0.0005  # how far the share of zeros may stray before the threshold is renewed
+RAMP_TOLERANCE = 0.03  # the same while the sparsity is rising, as a share of the weights that are left
+DAMPING = 0.5
+
+
+class SparseSMD(Mirrored):
+    """Mirror descent under `PowerThreshold`, whose threshold moves so that a named share of the weights is exactly 0.
+
+    Use the rate, momentum and weight decay that suit the dense network. The dual of a zero goes on gathering its
+    gradient, so that the weight can come back. Only tensors of two or more dimensions are made sparse.
+
+    Args:
+        params: parameters or parameter groups. Groups with the same sparsity share it out among their layers.
+        lr: as in `SMD`, or in `optimizer`.
+        sparsity: the share of zeros, at least 0 and below 1. A group with 0 stays dense.
+        ramp_steps: the number of steps over which the share rises from 0. Give it about half of the run.
+        channels: make whole rows zero, which are a layer's neurons or output channels.
+        p: the exponent of `PowerThreshold`. It can't be set for a group.
+        optimizer: a class such as `torch.optim.AdamW`, to take the steps as in `Mirrored`.
+        settings: the other arguments of `SMD`, or of `Mirrored` and `optimizer`. With `reach`, it is the change from
+            the starting weights that is sparse, and the layers that `new` names stay dense.
+
+    >>> w = torch.tensor([[4.0, -1.0], [3.0, 5.0]], requires_grad=True)
+    >>> optimizer = SparseSMD([w], lr=0.1, sparsity=0.5, ramp_steps=1)
+    >>> w.sum().backward()
+    >>> optimizer.step()
+    >>> w != 0
+    tensor([[ True, False],
+            [False,  True]])
+
+    The ramp is that of Zhu and Gupta (arXiv 1710.01878).
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number | None = None,
+        *,
+        sparsity: float,
+        ramp_steps: int,
+        channels: bool = False,
+        p: float = 3.0,
+        optimizer: Callable[..., Optimizer] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._sparse_defaults = {"sparsity": sparsity, "ramp_steps": ramp_steps, "channels": channels, "steps": 0}
+        # Each tensor's threshold is its scale. So the potential never changes, and a compiled step stays valid.
+        self._unit = PowerThreshold(1.0, p)
+        settings |= {} if lr is None else {"lr": lr}
+        super().__init__(params, self._potential(channels), optimizer, scaled="always", **settings)
+        self.defaults |= self._sparse_defaults
+
+    def _potential(self, channels: bool) -> Potential:
+        return Grouped(self._unit) if channels else MatricesOnly(self._unit)
+
+    def add_param_group(self, param_group: Group) -> None:
+        group: Group = self._sparse_defaults | param_group
+        require(0 <= group["sparsity"] < 1, "sparsity", group["sparsity"], "at least 0 and below 1, such as 0.95")
+        require(group["ramp_steps"] >= 0, "ramp_steps", group["ramp_steps"], "at least 0")
+        require("potential" not in group, "a group's potential", group.get("potential"), "left to SparseSMD")
+        super().add_param_group(group | {"potential": self._potential(group["channels"])})
+        if any(map(is_sharded, self.param_groups[-1]["params"])):
+            self.param_groups.pop()
+            raise TypeError("SparseSMD can't rank sharded weights (DTensors). Use DistributedDataParallel")
+
+    def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
+        return (p.new_full((), DENSE, dtype=geometry.potential.dual_dtype(p.dtype)) for p in params)
+
+    def _move(self, layouts: list[Layout]) -> None:
+        if any(is_capturing(batch.device) for layout in layouts for batch in layout.batches):
+            raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
+        self._descend(layouts)
+        pools: dict[Goal, list[tuple[Batch, Group]]] = defaultdict(list)
+        for group, layout in zip(self.param_groups, layouts, strict=True):
+            group["steps"] += 1
+            pools[Goal.of(group)] += [(batch, group) for batch in layout.batches if batch.potential.exact_zeros]
+        for goal, batches in pools.items():
+            matrices = [p for batch, _ in batches for p in batch.params if p not in self._new]
+            if matrices and not goal.is_met([self._measured(p) for p in matrices]):
+                self._renew_thresholds(matrices, goal)
+                for batch, group in batches:
+                    batch.read_scales()
+                    batch.step(self._own_settings(group), _apply_threshold)
+
+    def _descend(self, layouts: list[Layout]) -> None:
+        if self._inner is not None:
+            return super()._move(layouts)
+        for group, layout in zip(self.param_groups, layouts, strict=True):
+            for batch in layout.batches:
+                batch.step(group, _damped_update if batch.potential.exact_zeros and group["sparsity"] else update)
+
+    def _measured(self, p: Tensor) -> Tensor:
+        """What is to be sparse: the weights, or under `reach` their change."""
+        return p - self.state[p]["origin"] if "origin" in self.state[p] else p
+
+    def _renew_thresholds(self, matrices: list[Tensor], goal: "Goal") -> None:
+        sizes = [(row_lengths if goal.channels else torch.abs)(self.state[p]["dual"]) for p in matrices]
+        for p, threshold in zip(matrices, thresholds(sizes, [p.numel() for p in matrices], goal.sparsity), strict=True):
+            self.state[p]["scale"].fill_(threshold)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_sparse_defaults": self._sparse_defaults, "_unit": self._unit}
+
+
+class Goal(NamedTuple):
+    """The share of zeros that a group should have at this step."""
+
+    sparsity: float
+    tolerance: float
+    channels: bool
+
+    @classmethod
+    def of(cls, group: Group) -> "Goal":
+        if group["steps"] >= group["ramp_steps"]:
+            return cls(group["sparsity"], TOLERANCE, group["channels"])
+        sparsity = ramped(group["sparsity"], group["steps"] / group["ramp_steps"])
+        return cls(sparsity, max(TOLERANCE, RAMP_TOLERANCE * (1 - sparsity)), group["channels"])
+
+    def is_met(self, matrices: list[Tensor]) -> bool:
+        """Whether the share of zeros is near enough, and every layer has a weight left."""
+        kept = torch.stack([w.count_nonzero().to(matrices[0].device) for w in matrices]).tolist()
+        total = sum(w.numel() for w in matrices)
+        at_once = max(w[0].numel() for w in matrices) if self.channels else 1  # weights that become zero together
+        return all(kept) and abs(sum(kept) - (1 - self.sparsity) * total) < max(self.tolerance * total, at_once)
+
+
+def ramped(sparsity: float, progress: float) -> float:
+    """The sparsity when the share `progress` of the ramp is over. It rises fast at first, while weights are plenty."""
+    return sparsity * (1 - (1 - min(progress, 1)) ** 3)
+
+
+def _damped_update(slot: Slot, grad: Tensor, rule: Rule, watch: bool) -> None:
+    """A zero can't act on its gradient, which therefore persists. At full strength, zeros would keep trading places."""
+    measured = slot.weights if slot.origin is None else slot.weights - slot.origin
+    update(slot, measured.sign().abs_().mul_(1 - DAMPING).add_(DAMPING) * grad, rule, watch)
+
+
+def _apply_threshold(slot: Slot, _: Tensor, rule: Rule, watch: bool) -> None:
+    assert slot.dual is not None
+    slot.weights.copy_(potential_of(slot, rule).inverse(slot.dual))

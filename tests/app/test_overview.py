@@ -48,12 +48,12 @@ def test_the_first_screen_has_the_data_the_counts_and_what_failed(folder):
     for words in (
         "1,437 training and 360 test images",
         "Sahoo (2020), used CIFAR-10",
-        "Theorems: 0 hold, 1 fails, 0 not tested. Checks of our own code: 1 holds, 0 fail",
+        "Theorems: 1 fails. Checks of our own code: 1 holds. The papers' empirical claims: 11 not tested.",
         "2 fitted, 1 diverged",
         "98.25 (95.07 to 100.00)",
         "linf (q = 10), seed 2, diverged",
         "Linear l2 (q = 2), n = 100, diverged",
-        "“It <converges>” [own] fails",
+        "“It <converges>” fails",
         "Does linf generalize best?",
         "Not from this run",
     ):
@@ -66,7 +66,7 @@ def test_the_counts_lead_the_summary_and_the_metrics(folder):
     assert (list(summary)[1], list(metrics)[1]) == ("claim_counts", "claims")
     assert summary["claim_counts"]["theorem"] == {"holds": 0, "fails": 1, "not tested": 0}
     assert sum(sum(kind.values()) for kind in summary["claim_counts"].values()) == len(summary["claims"])
-    assert metrics["claims"]["code"] == "1 holds, 0 fail, 0 not tested"
+    assert metrics["claims"]["code"] == "1 holds"
     assert metrics["test_accuracy"] == {"l2": 98.25, "linf": "3 diverged"}
     assert len(summary["problems"]) == 6
 
@@ -110,10 +110,13 @@ def test_publishing_keeps_a_committed_row_until_its_run_is_made_again(tmp_path):
     first = "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
     record.write_text(f"{first}\nfast,linf,0,,99.99,94.19,70.2,GPU,abc\npaper,l2,0,9,99,80,9,GPU,abc\n")
     readme.write_text("<!-- published -->\n<!-- /published -->\n")
-    write_published([networks({"l2": [91.5]})], tmp_path, readme)
+    write_published([networks({"l2": [91.5], "linf": []})], tmp_path, readme)
     rows = list(csv.DictReader(record.read_text().splitlines()))
     assert [(row["epochs"], row["test_accuracy"]) for row in rows] == [("", "94.19"), ("2.0", "91.5")]
-    assert all(words in readme.read_text(encoding="utf-8") for words in ("| 91.50 |", "94.19%"))
+    assert all(
+        words in readme.read_text(encoding="utf-8")
+        for words in ("| l2 | 91.79 | not run | † 91.50 |", "| linf | 91.96 | † 94.19 | not run |")
+    )
 
 
 def test_every_committed_run_names_its_commit():

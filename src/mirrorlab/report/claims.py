@@ -27,9 +27,7 @@ def count_claims(studies: ClaimsByStudy) -> dict[Kind, dict[Verdict, int]]:
 
 def tally(counts: Mapping[Verdict, int]) -> str:
     """Such as "3 hold, 1 fails, 2 not tested"."""
-    return ", ".join(
-        f"{count} {verdict if count == 1 else verdict.removesuffix('s')}" for verdict, count in counts.items()
-    )
+    return ", ".join(f"{n} {verdict if n == 1 else verdict.removesuffix('s')}" for verdict, n in counts.items() if n)
 
 
 def tallies(studies: ClaimsByStudy) -> str:
@@ -39,8 +37,8 @@ def tallies(studies: ClaimsByStudy) -> str:
 def failures(studies: ClaimsByStudy) -> list[str]:
     """A line for each claim that fails."""
     return [
-        f"“{claim.claim.rstrip('.')}” [{claim.source or study}] fails. {claim.evidence}".rstrip()
-        for study, claims in studies.items()
+        f"“{claim.claim.rstrip('.')}” fails. {claim.evidence}".rstrip()
+        for claims in studies.values()
         for claim in claims
         if claim.verdict == Verdict.FAILS
     ]
@@ -57,14 +55,17 @@ def claims_sections(studies: ClaimsByStudy) -> list[Section]:
 def _table(kind: Kind, claims: Iterable[tuple[str, Claim]]) -> Table:
     rows: list[list[Cell]] = [
         [
-            f"{claim.claim.rstrip('.')}{f' [{claim.source}]' if claim.source else ''}. {claim.evidence}".rstrip(),
-            str(claim.verdict).upper() if claim.verdict == Verdict.FAILS else str(claim.verdict),
+            f"{study}: {_statement(claim)}",
+            "FAILS" if claim.verdict == Verdict.FAILS else str(claim.verdict),
             Number(claim.measured),
-            "" if claim.tolerance is None else "≥" if claim.at_least else "≤",
-            Number(claim.tolerance),
-            study,
+            Number(claim.tolerance, flag="a lower bound" if claim.at_least else ""),
         ]
         for study, claim in claims
     ]
-    header = ["Claim", "Verdict", "Measured", "Must be", "Tolerance", "Study"]
-    return Table(f"claims_{kind.name.lower()}", header, rows, f"{_TITLES[kind]}.")
+    note = f"{_TITLES[kind]}, each with its study. One that has a tolerance holds if its measurement is within that."
+    return Table(f"claims_{kind.name.lower()}", ["Claim", "Verdict", "Measured", "Tolerance"], rows, note)
+
+
+def _statement(claim: Claim) -> str:
+    source = f" [{claim.source}]" if claim.source else ""
+    return f"{claim.claim.rstrip('.')}{source}. {claim.evidence}".rstrip()

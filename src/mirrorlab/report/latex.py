@@ -54,18 +54,21 @@ def _layout(table: Table) -> tuple[str, list[dict[int, Column]]]:
         columns = [_column(table, place, letters) for place in range(len(table.header))]
         if _fits(columns, size):
             return size, [dict(enumerate(columns))]
-    groups = [{0: columns[0]}]
-    for place, column in enumerate(columns[1:], 1):
-        if len(groups[-1]) > 1 and not _fits([*groups[-1].values(), column], size):
-            groups.append({0: columns[0]})  # the first column names the rows
-        groups[-1][place] = column
+    # Each tabular repeats the first column, and the second too if it takes both to tell the rows apart.
+    unique = len({str(row[0]) for row in table.rows}) == len(table.rows)
+    names = dict(enumerate(columns[: 1 if unique else 2]))
+    groups = [dict(names)]
+    for place in range(len(names), len(columns)):
+        if groups[-1] != names and not _fits([*groups[-1].values(), columns[place]], size):
+            groups.append(dict(names))
+        groups[-1][place] = columns[place]
     return size, groups
 
 
 def _column(table: Table, place: int, letters: int) -> Column:
     cells = [_wrapped(row[place], letters) for row in table.rows]
     widest = max((len(line) for lines in cells for line in lines), default=0)
-    return [_wrapped(table.header[place], max(widest, 10)), *cells]
+    return [_wrapped(table.header[place], max(widest, 8)), *cells]
 
 
 def _wrapped(cell: Cell, letters: int) -> list[str]:

@@ -56,8 +56,8 @@ def read_rows(file: Path) -> list[Row]:
 
 def committed_tables(study: NetworkStudy) -> list[Table]:
     """The record that comes with mirrorlab, for a report whose own runs are on other images."""
-    rows = read_rows(HOME / "published" / RECORD)
-    return [record_table(rows, study)] if rows else []
+    tables = [record_table(rows, study)] if (rows := read_rows(HOME / "published" / RECORD)) else []
+    return [table._replace(note=f"Not from this run. {table.note}") for table in tables]
 
 
 def record_table(rows: list[Row], study: NetworkStudy) -> Table:
@@ -72,8 +72,8 @@ def record_table(rows: list[Row], study: NetworkStudy) -> Table:
         for name, potential in study.potentials.items()
     ]
     devices, commits = (listed(dict.fromkeys(each)) for each in zip(*((r.device, r.commit) for r in rows), strict=True))
-    note = f"Not from this run: mirrorlab's committed test accuracies (%) on {PUBLISHED_IMAGES}"
-    note += f" ({devices}, commit {commits}). Only study=paper follows the published recipe."
+    note = f"mirrorlab's committed test accuracies (%) on {PUBLISHED_IMAGES} ({devices}, commit {commits})."
+    note += " Only study=paper follows the published recipe."
     if shared := sum((row.together or 1) > 1 for row in rows):
         note += f" {shared} of the runs shared the device."
     return Table("cifar10", ["Potential", "Sahoo (2020)", *(f"study={recipe}" for recipe in recipes)], body, note)
@@ -101,25 +101,19 @@ def write_published(studies: list[NetworkResults], folder: Path, readme: Path) -
     latest = list({(row.study, row.potential, row.seed): row for row in rows}.values())
     write_csv(folder / RECORD, [field.name for field in fields(Row)], map(astuple, latest))
 
-    paragraphs = []
+    table = record_table(latest, studies[0].study)
+    paragraphs = [table.note, table.markdown(), table.footnote]
     for results in studies:
         write_model(folder / f"{results.study.study}-summary.json", summarize(Results(results)))
         paragraphs += _markdown(results)
-    with_files = {
-        (results.study.study, run.config.potential.name, run.seed) for results in studies for run in results.networks
-    }
-    paragraphs += [
-        f"An earlier run of `study={row.study} potential={row.potential} seed={row.seed}` ({row.device}, commit "
-        f"{row.commit}): {row.status}, with {Number(row.test_accuracy, '.2f')}% test accuracy."
-        for row in latest
-        if (row.study, row.potential, row.seed) not in with_files
-    ]
     plate, figure = weights.weights_plate(studies[0]), folder / "weights.png"
     name_changes(plate.figure, studies[0].changes)
     save_figure(plate.figure, figure)
     paragraphs += [f"![The networks' weights]({figure.relative_to(readme.parent).as_posix()})", plate.caption]
 
-    text, found = _README_SECTION.subn(lambda _: "\n\n".join(paragraphs) + "\n", readme.read_text(encoding="utf-8"))
+    text, found = _README_SECTION.subn(
+        lambda _: "\n\n".join(filter(None, paragraphs)) + "\n", readme.read_text(encoding="utf-8")
+    )
     if not found:
         raise InputError(f"{readme} has lost its <!-- published --> section")
     write_text(readme, text)
@@ -130,7 +124,7 @@ def _markdown(results: NetworkResults) -> list[str]:
     changes = f", with {listed(results.changes)}" if results.changes else ""
     training = accuracy.training_table(results)
     paragraphs = [f"**`study={results.study.study}`** on {results.study.images}{changes}, {devices}:"]
-    paragraphs += [accuracy.accuracy_table(results).markdown(), training.markdown(), training.note, *results.problems()]
+    paragraphs += [training.markdown(), training.note, *results.problems()]
     if results.study.study == "paper":
         paragraphs.append(f"Does linf generalize best? {generalization.answer(results)}")
         paragraphs.append(generalization.differences_table(results).markdown())

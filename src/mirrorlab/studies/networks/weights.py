@@ -78,14 +78,14 @@ def _pruning_plate(results: NetworkResults, curves: dict[str, list[Pruned]]) -> 
 
 
 def _pruning_table(results: NetworkResults, curves: dict[str, list[Pruned]]) -> Table:
-    header = ["Potential", "Exact zeros (%)", *(f"{row.percent:g}% pruned" for row in next(iter(curves.values())))]
+    header = ["Potential", "Exact zeros (%)", *(f"At {row.percent:g}%" for row in next(iter(curves.values())))]
     rows: list[list[Cell]] = []
     for name, curve in curves.items():
         zeros = pool(100 * run.zeros.share for run in results.runs(name) if run.zeros)
         rows.append([name, Number(zeros.mean, ".2f"), *(Number(row.accuracy, ".1f") for row in curve)])
     note = (
         f"The share of exact zeros that training left in the weight matrices, and the {results.held_out} accuracy (%) "
-        f"after pruning. {results.heading}, means over the seeds that did not diverge."
+        f"at each share pruned. {results.heading}, means over the seeds that did not diverge."
     )
     return Table("pruning", header, rows, note)
 

@@ -54,9 +54,9 @@ def _layout(table: Table) -> tuple[str, list[dict[int, Column]]]:
         columns = [_column(table, place, letters) for place in range(len(table.header))]
         if _fits(columns, size):
             return size, [dict(enumerate(columns))]
-    # Each tabular repeats the first column, and the second too if it takes both to tell the rows apart.
-    unique = len({str(row[0]) for row in table.rows}) == len(table.rows)
-    names = dict(enumerate(columns[: 1 if unique else 2]))
+    # Each tabular repeats the first column. If that does not tell the rows apart, and there is room, the second too.
+    ambiguous = len({str(row[0]) for row in table.rows}) < len(table.rows)
+    names = dict(enumerate(columns[: 2 if ambiguous and _fits(columns[:2] * 2, size) else 1]))
     groups = [dict(names)]
     for place in range(len(names), len(columns)):
         if groups[-1] != names and not _fits([*groups[-1].values(), columns[place]], size):

@@ -1,15 +1,14 @@
 """Linear models: mirror descent, the exact limits that the theorems name, and scikit-learn estimators."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, normalized_margin
-from mirrorlab.linear._numerics.path import Path
-from mirrorlab.linear._numerics.system import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
+from mirrorlab.linear._numerics.margins import normalized_margin
 from mirrorlab.linear.classification import classify
 from mirrorlab.linear.descent import descend
 from mirrorlab.linear.largest_margin import max_margin
 from mirrorlab.linear.projection import project
+from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, NOT_SEPARABLE, Path, Separator, Solution
 from mirrorlab.linear.solver import solve
 
 __all__ = [
@@ -17,6 +16,9 @@ __all__ = [
     "INCONSISTENT",
     "INFEASIBLE",
     "NOT_SEPARABLE",
+    "Certificate",
+    "MirrorClassifier",
+    "MirrorRegressor",
     "Path",
     "Separator",
     "Solution",
@@ -28,9 +30,15 @@ __all__ = [
     "solve",
 ]
 
+# The estimators load scikit-learn, which the solvers don't need, so at run time they wait until they are asked for.
+if TYPE_CHECKING:
+    from mirrorlab.linear.estimators import Certificate, MirrorClassifier, MirrorRegressor
+else:
 
-def __getattr__(name: str) -> Any:
-    """The estimators load scikit-learn, so they wait until they are asked for."""
-    if name in ("MirrorClassifier", "MirrorRegressor"):
+    def __getattr__(name: str) -> type:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("mirrorlab.linear.estimators"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

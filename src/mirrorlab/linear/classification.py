@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, Maps, Vector, centred, norm, numerics, same_kind
+from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, numerics, same_kind
+from mirrorlab.linear._numerics.features import column_sizes, entries, without_offsets
 from mirrorlab.linear._numerics.implicit_step import ImplicitStep, Point
 from mirrorlab.linear._numerics.line_search import search
-from mirrorlab.linear._numerics.margins import NOT_SEPARABLE, Separator, as_labelled, margin_gap, normalized_margin
-from mirrorlab.linear._numerics.mixed_units import row_space_in_any_units
-from mirrorlab.linear._numerics.path import Step, Steps, Witness
-from mirrorlab.linear._numerics.soft_margin import SoftMargin
-from mirrorlab.linear._numerics.system import CONVERGED
-from mirrorlab.linear.solver import check_steps
+from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.margins import as_labelled, margin_gap, margin_in_norm
+from mirrorlab.linear._numerics.normalized_loss import NormalizedLoss
+from mirrorlab.linear._numerics.plain_steps import check_steps, plain_steps
+from mirrorlab.linear._numerics.recorder import Recorder, Step, Steps
+from mirrorlab.linear._numerics.rowspace import RowSpace
+from mirrorlab.linear._numerics.sparse_rows import row_space
+from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
 
 # The loss is at its minimum once the whitened gradient is this small beside the samples' separate pulls.
 _FLAT = 1e-7
-# A step aims to change the scores by this share: little if the path is watched, and else as much as is safe.
-_WATCHED_STRIDE, _STRIDE = 0.15, 0.5
+# A step aims to change the scores by this share: little on a gradual path, and else as much as is safe.
+_GRADUAL_STRIDE, _STRIDE = 0.15, 0.5
 
 
 def classify(
@@ -37,6 +41,7 @@ def classify(
     tol: float = 1e-4,
     record: bool | int = False,
     callback: Callable[..., bool | None] | None = None,
+    gradual: bool = False,
 ) -> Separator:
     """Mirror descent on L = Σ ℓ(yᵢ(xᵢ·w + b)) from argmin ψ, with the gradient normalized by the loss.
 
@@ -44,7 +49,8 @@ def classify(
     data they tend to the minimum of the loss, and the status is "not separable".
 
     Args:
-        X, y: n samples by m features, and n labels of −1 or 1. The result is of X's kind.
+        X: n samples by m features, as a NumPy array, a SciPy sparse matrix or a tensor. A tensor gives tensors.
+        y: n labels of −1 or 1.
         psi: any potential.
         loss: "logistic" or "exponential".
         intercept: fit b, which ψ does not see. It is the best one for w at every step.
@@ -52,8 +58,9 @@ def classify(
             normalized step from the start, at a rate that grows with k. That is the exact regularization path.
         max_iter: the most steps. None allows 10,000 with `lr`, and 500 without.
         tol: stop when `gap` is this small. The least margin is then about 1 / tol.
-        record: keep every step (True) or every k-th in `.path`.
+        record: keep every step (True) or every k-th in `.path`. Like a callback, it does not change the steps.
         callback: called after each step with (iteration, w), and b too if there is an intercept. True stops the run.
+        gradual: with no `lr`, take about three times as many iterates, which suits early stopping.
 
     >>> from mirrorlab import PNorm
     >>> round(classify([[3.0, 4.0], [-6.0, -8.0]], [1, -1], PNorm(2)).margin, 3)
@@ -61,43 +68,46 @@ def classify(
 
     Sun, Ahn, Thrampoulidis and Azizan (arXiv 2205.12808) prove the limit.
     """
-    rows, labels = as_labelled(X, y, intercept)
+    rows, labels = as_labelled(X, y, intercept, 1)
     check_steps(lr, decay, max_iter)
     require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
-    with numerics():
-        run = _Run(rows, SoftMargin(labels, loss, intercept), Maps(psi, rows.shape[1]), tol)
-        stride = _WATCHED_STRIDE if record or callback else _STRIDE
-        with_b = callback and (lambda iteration, w: callback(iteration, w, run.point.reading.intercept))
-        witness = Witness(run.step(0.0), record, with_b if intercept else callback, X)
-        ending = witness.follow(
-            run.explicit(lr, decay) if lr else run.implicit(stride), max_iter or (10_000 if lr else 500)
-        )
-        w, z, reading = run.point
+    with numerics(entries(rows)):
+        run = _Run(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
+        with_b = callback and (lambda iteration, w: callback(iteration, w, run.intercept()))
+        recorder = Recorder(run.point.w, run.point.z, record, with_b if intercept else callback, X)
+        steps = run.explicit(lr, decay) if lr else run.implicit(_GRADUAL_STRIDE if gradual else _STRIDE)
+        ending = recorder.follow(steps, max_iter or (10_000 if lr else 500))
+        w, z, at_end = run.point
         status, reason = run.verdict() or (STOPPED_SHORT, ending)
         if ending == DIVERGED:
-            status, reason = DIVERGED, f"the weights overflowed after iteration {witness.count}: lower lr"
-        margin = normalized_margin(rows, labels, w, psi, reading.intercept)
-        path = witness.path(lambda step: run.soft.read(rows @ step.w).loss)
-    reason += f" ({(reading.margins <= 0).sum()} of {len(labels)} samples wrong, gap {run.gap():.1e})"
+            status, reason = DIVERGED, f"the weights overflowed after iteration {recorder.count}: lower lr"
+        margin = margin_in_norm(at_end.margins, w, psi)
+        path = recorder.path(lambda w: run.loss.at(run.X @ w).total)
+    reason += f" ({(at_end.margins <= 0).sum()} of {len(labels)} samples wrong, gap {run.gap():.1e})"
     w, z = same_kind(w.copy(), X), same_kind(z.copy(), X)
-    return Separator(w, z, reading.intercept, margin, run.gap(), status, reason, witness.count, path)
+    return Separator(w, z, run.intercept(), margin, run.gap(), status, reason, recorder.count, path)
 
 
 class _Run:
-    def __init__(self, X: Vector, soft: SoftMargin, maps: Maps, tol: float) -> None:
-        self.soft, self.maps, self.tol, self.everyone = soft, maps, tol, np.arange(len(X))
-        # An intercept absorbs the means, which would otherwise only cost digits.
-        self.rows = row_space_in_any_units(centred(X) if soft.intercept else X)
-        self.stepper = ImplicitStep(X, self.rows, maps, soft)
+    def __init__(self, X: Matrix, loss: NormalizedLoss, maps: Maps, tol: float) -> None:
+        self.loss, self.maps, self.tol, self.everyone = loss, maps, tol, np.arange(X.shape[0])
+        self.X, self.offsets = without_offsets(X) if loss.intercept else (X, np.zeros(maps.shape))
+        self.stepper, self.sizes = ImplicitStep(self.X, maps, loss), column_sizes(self.X)
         self.point = self.stepper.at_dual(maps.start(None)[1])
-        self.spans = np.ptp(X, axis=0) if soft.intercept else np.abs(X).max(axis=0)
         self.total = 0.0  # of the samples' multipliers in z
 
+    @cached_property
+    def rows(self) -> RowSpace:
+        return row_space(self.X)
+
     def step(self, rate: float) -> Step:
-        return Step(self.point.w, self.point.z, self.everyone, rate)
+        return Step(self.point.w, self.point.z, None, self.everyone, rate)
+
+    def intercept(self) -> float:
+        return float(self.point.loss.intercept - self.offsets @ self.point.w)
 
     def gap(self) -> float:
-        return margin_gap(self.point.reading.margins, self.point.w, self.point.z, self.total)
+        return margin_gap(self.point.loss.margins, self.point.w, self.point.z, self.total)
 
     def verdict(self) -> tuple[str, str] | None:
         """The status and its reason, if the run is at its limit."""
@@ -105,18 +115,21 @@ class _Run:
             return CONVERGED, "reached the largest margin"
         if not self._at_least_loss():
             return None
-        if self.point.reading.margins.min() > 0:
+        if self.point.loss.margins.min() > 0:
             return CONVERGED, "these weights minimize the loss within ψ's domain"
         return NOT_SEPARABLE, "the weights of least loss do not separate the samples"
 
     def explicit(self, lr: float, decay: float) -> Steps:
+        def scaled_gradient(_: Vector, rate: float) -> Vector:
+            return -rate * self.stepper.pull(self.point.loss)  # the loss at these weights is known already
+
+        steps = plain_steps(self.point.w, self.point.z, self.maps.inverse, scaled_gradient, lr, decay)
         while not self.verdict():
-            point = self.stepper.at_dual(self.point.z + lr * self.stepper.pull(self.point))
-            if not np.isfinite(point.reading.value):
+            w, z, rate = next(steps)
+            if not np.isfinite((loss := self.loss.at(self.X @ w)).value):
                 return DIVERGED
-            self.point, self.total = point, self.total + lr * self.point.reading.shares.sum()
-            yield self.step(lr)
-            lr *= decay
+            self.point, self.total = Point(w, z, loss), self.total + rate * self.point.loss.shares.sum()
+            yield self.step(rate)
         return ""
 
     def implicit(self, stride: float) -> Steps:
@@ -131,30 +144,34 @@ class _Run:
                     return "rounding error stopped it"
                 continue
             change = math.log1p(
-                norm(point.reading.margins - near.reading.margins) / (norm(near.reading.margins) or 1.0)
+                norm(point.loss.margins - near.loss.margins) / (norm(near.loss.margins) or 1.0)
             )
             growth = min(growth * min(stride / (change or 1e-9), 2.5), 7.0)
-            self.point, self.total, near, reached = point, rate * point.reading.shares.sum(), point, rate
+            self.point, self.total, near, reached = point, rate * point.loss.shares.sum(), point, rate
             yield self.step(rate)
         return ""
 
     def _first_rate(self) -> tuple[float, Point]:
         """The rate of a plain step that changes no margin by much, and where that step ends."""
-        start, pull = self.point, self.stepper.pull(self.point)
+        start, pull = self.point, self.stepper.pull(self.point.loss)
 
         def progress(rate: float) -> tuple[float, Point]:
             point = self.stepper.at_dual(rate * pull)
-            return float(np.abs(point.reading.margins - start.reading.margins).max() / 0.05), point
+            return float(np.abs(point.loss.margins - start.loss.margins).max() / 0.05), point
 
         return search(progress, 1 / (norm(pull) or 1.0), 0.5) or (1.0, start)
 
     def _at_least_loss(self) -> bool:
-        psi, (w, _, reading) = self.maps.psi, self.point
+        psi, (w, _, loss) = self.maps.psi, self.point
+        pull = self.stepper.pull(loss)
         if not isinstance(psi, Entropy):
-            gradient = self.rows.loadings @ (self.rows.whitener @ (self.soft.y * reading.shares))
-            return norm(gradient) <= _FLAT * norm(reading.shares)
+            flat = _FLAT * norm(loss.shares)
+            # The first test is a cheap one that the second implies.
+            if not (np.abs(pull) <= flat * math.sqrt(len(loss.shares)) * self.sizes).all():
+                return False
+            return norm(self.rows.loadings @ self.rows.target(self.loss.y * loss.shares)) <= flat
         # The minimum may lie on the edge of the domain, where the gradient only has to point outwards.
-        pull, slight = self.stepper.pull(self.point), 10 * _FLAT * max(abs(reading.value), 1)
+        slight = 10 * _FLAT * max(abs(loss.value), 1)
         if psi.simplex:
             return bool(pull.max() - w @ pull <= slight)
-        return bool(abs(w @ pull) <= slight and (pull <= slight * self.spans + 1e-14 * np.abs(pull).max()).all())
+        return bool(abs(w @ pull) <= slight and (pull <= slight * self.sizes + 1e-14 * np.abs(pull).max()).all())

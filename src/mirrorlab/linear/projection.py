@@ -7,9 +7,11 @@ import numpy as np
 from scipy import optimize
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, Vector, as_data, norm, numerics
-from mirrorlab.linear._numerics.rowspace import cholesky, curved_gram, divide, weighted_gram
-from mirrorlab.linear._numerics.system import TOLERANCE, Solution, System
+from mirrorlab.linear._numerics.arrays import Array, Vector, dot, norm, numerics
+from mirrorlab.linear._numerics.features import as_data, entries
+from mirrorlab.linear._numerics.small_weights import resolve_small_weights
+from mirrorlab.linear._numerics.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.results import Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
 
@@ -27,7 +29,8 @@ def project(
     If no w fits, it is the least-squares fit nearest w₀, with the status "inconsistent".
 
     Args:
-        X, y: n samples by m features, and n targets. NumPy arrays or tensors, and the result is of X's kind.
+        X: n samples by m features, as a NumPy array, a SciPy sparse matrix or a tensor. A tensor gives tensors.
+        y: n targets, or a column of them for each of k outputs, which makes w an m × k matrix.
         psi: any potential.
         w0: the start. None is argmin ψ, which makes the answer the fit of least ψ.
         tol: the relative residual to reach.
@@ -38,16 +41,24 @@ def project(
     array([1., 2.])
     """
     require(max_iter >= 1, "max_iter", max_iter, "at least 1")
-    data = as_data(X, y)
-    with numerics():
+    data = as_data(X, y, 1, 2)
+    with numerics(entries(data[0])):
         system = System(*data, psi, w0, tol)
-        found = _best_of_methods(system, max_iter, X)
+        found = _project(system, max_iter, X)
         if found.status == STOPPED_SHORT and system.aim_inside_domain():
-            return _best_of_methods(system, max_iter, X)
+            return _project(system, max_iter, X)
         return found
 
 
-def _best_of_methods(system: System, max_iter: int, model: Array) -> Solution:
+def _project(system: System, max_iter: int, model: Array) -> Solution:
+    points, counts = zip(*(_newton(part, max_iter) for part in system.outputs()), strict=True)
+    point, steps = system.join(list(points)), max(counts)
+    limit = resolve_small_weights(system, point, lambda part: _newton(part, max_iter)[0])
+    ending = f"max_iter = {max_iter} was reached" if steps == max_iter else "Newton's method stalled"
+    return system.conclude(limit or point, limit, steps, ending, model)
+
+
+def _newton(system: System, max_iter: int) -> tuple[Iterate, int]:
     """Newton's method needs a smooth function. Above q = 2 that is ψ, and for most other potentials its conjugate."""
     psi = system.maps.psi
     methods = [_on_weights, _on_multipliers] if isinstance(psi, PNorm) and psi.q > 2 else [_on_multipliers, _on_weights]
@@ -57,19 +68,20 @@ def _best_of_methods(system: System, max_iter: int, model: Array) -> Solution:
         while best[2] > system.tolerance and steps < max_iter and idle < _PATIENCE and (point := next(iterates, None)):
             steps, idle = steps + 1, 0 if point[2] < least else idle + 1
             least, best = min(least, point[2]), point if point[2] <= best[2] else best
-    ending = f"max_iter = {max_iter} was reached" if steps == max_iter else "Newton's method stalled"
-    return system.conclude(best[0], best[1], steps, model, ending)
+    return Iterate(best[0], best[1]), steps
 
 
 def _on_multipliers(system: System) -> Iterates:
     """Minimize ψ*(z₀ + Qᵀu) − target·u over u. Every iterate is optimal, and the last is feasible."""
-    maps, Q, w, z = system.maps, system.rows.basis, system.w0, system.z0
-    residual, factor = system.residual(w), None
+    maps, rows, w, z = system.maps, system.rows, system.w0, system.z0
+    residual, solve = system.residual(w), None
     while True:
-        step = residual if factor is None else divide(factor, residual)
-        move, size = step @ Q, norm(step)
-        guess = np.divide(norm(maps.mirror(w + move) - z), size) if factor is None else 1.0
-        length = _lowest(maps.inverse, z, move, w + residual @ Q, guess)
+        step = residual if solve is None else solve(residual)
+        move, size = rows.basis.T @ step, norm(step)
+        # The point on the line of `move` that would fit along `step`.
+        fitted = w + dot(step / size, residual) * (move / norm(move)) * np.divide(size, norm(move))
+        guess = np.divide(norm(maps.mirror(fitted) - z), norm(move)) if solve is None else 1.0
+        length = _lowest(maps.inverse, z, move, fitted, guess)
         if length is None:
             return
         z = z + length * move
@@ -77,43 +89,35 @@ def _on_multipliers(system: System) -> Iterates:
         residual = system.residual(w)
         yield w, z, system.gap(residual, w)
         # The Hessian vanishes wherever weights are zero, so it is damped, less and less as the residual falls.
-        damping = 0.1 * norm(residual) / max(norm(z - system.z0), length * size)
-        factor = cholesky(curved_gram(Q, maps, z) + damping * np.eye(len(Q)))
+        solve = rows.newton_solver(maps.tangent(z), 0.1 * norm(residual) / max(norm(z - system.z0), length * size))
 
 
 def _on_weights(system: System) -> Iterates:
     """Minimize ψ(w) − z₀·w over the fits. Every iterate is feasible, and the last is optimal."""
-    maps, Q = system.maps, system.rows.basis
-    w, damping, stride = system.w0 + system.residual(system.w0) @ Q, math.inf, float(len(Q) < len(system.w0))
+    maps, rows = system.maps, system.rows
+    w = system.w0 + rows.shortest(system.residual(system.w0))
+    damping, stride = math.inf, float(len(system.target) < len(w))
     while True:
-        w = w + system.residual(w) @ Q
+        w = w + rows.shortest(system.residual(w))
         z = maps.mirror(w)
-        gradient = system.rows.outside(z - system.z0)
+        gradient = rows.outside(z - system.z0)
         error = norm(gradient) / (max(norm(z), norm(system.z0)) or 1.0)
         if not math.isfinite(error):
             return
         # A few huge duals can hide the error of the others, so the weights must have come to rest as well.
         yield w, z, max(error, min(stride * 1e-3, 2 * system.tolerance))
         size = norm(w) or norm(system.w0)
-        if maps.separable:
-            # ψ is flat near a zero weight, so the Hessian is damped, less and less as the gradient vanishes.
-            slopes = 1 / (1 / maps.slopes(z) + 0.1 * min(norm(gradient), damping) / size)
-            factor = cholesky(weighted_gram(Q, slopes))
-        else:
-            factor = cholesky(curved_gram(Q, maps, z))
-        if factor is None:
+        # ψ is flat near a zero weight, so the Hessian is damped, less and less as the gradient vanishes.
+        curvature = maps.tangent(z, 0.1 * min(norm(gradient), damping) / size)
+        if (solve := rows.newton_solver(curvature)) is None:
             return
-
-        def unbend(vector: Vector) -> Vector:
-            return slopes * vector if maps.separable else maps.curvature(z, vector[None])[0]  # noqa: B023
-
-        reduced = gradient - divide(factor, Q @ unbend(gradient)) @ Q
-        move = system.rows.outside(-unbend(reduced))
+        reduced = gradient - rows.basis.T @ solve(rows.basis @ curvature.times(gradient))
+        move = rows.outside(-curvature.times(reduced))
         length = _lowest(maps.mirror, w, move, z - gradient, 1.0)
         if length is None:
             yield w, z, error
             return
-        w, damping, stride = w + length * move, float(-move / norm(move) @ gradient), length * norm(move) / size
+        w, damping, stride = w + length * move, float(dot(-move / norm(move), gradient)), length * norm(move) / size
 
 
 def _lowest(
@@ -123,7 +127,7 @@ def _lowest(
     along = move / norm(move)
 
     def slope(t: float) -> float:
-        return float(along @ (gradient(start + t * move) - tilt))
+        return float(dot(along, gradient(start + t * move) - tilt))
 
     if not (first := slope(0.0)) < 0:
         return None

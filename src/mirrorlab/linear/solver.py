@@ -1,18 +1,26 @@
 """Mirror descent on a linear model."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, as_data, numerics
-from mirrorlab.linear._numerics.found_steps import FoundSteps
-from mirrorlab.linear._numerics.given_steps import given_steps
+from mirrorlab.linear._numerics.adaptive_steps import adaptive_steps
+from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, norm, numerics
+from mirrorlab.linear._numerics.features import as_data, entries
 from mirrorlab.linear._numerics.losses import SQUARED, loss_named
-from mirrorlab.linear._numerics.path import Callback, Step, Steps, Witness
-from mirrorlab.linear._numerics.system import TOLERANCE, Solution, System
-from mirrorlab.outcome import STOPPED_SHORT
+from mirrorlab.linear._numerics.plain_steps import BLOW_UP, check_steps, epoch, plain_steps
+from mirrorlab.linear._numerics.recorder import STOPPED_BY_CALLBACK, Callback, Recorder, Step, Steps
+from mirrorlab.linear._numerics.small_weights import resolve_small_weights
+from mirrorlab.linear._numerics.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.results import Solution
+from mirrorlab.outcome import DIVERGED
 from mirrorlab.potentials import Potential
+
+_EPOCHS, _PLAIN_EPOCHS = 1000, 10_000
+_STEPS_BETWEEN_CHECKS = 10
 
 
 def solve(
@@ -38,7 +46,8 @@ def solve(
     If no w fits, it ends at the fit of least loss nearest w₀, with the status "inconsistent".
 
     Args:
-        X, y: n samples by m features, and n targets. NumPy arrays or tensors, and the result is of X's kind.
+        X: n samples by m features, as a NumPy array, a SciPy sparse matrix or a tensor. A tensor gives tensors.
+        y: n targets, or a column of them for each of k outputs, which makes w an m × k matrix.
         psi: any potential.
         w0: the start. None is argmin ψ.
         loss: "squared" (r²/2), "huber" (r²/2 up to |r| = 1, then linear) or "quartic" (r⁴/4).
@@ -47,11 +56,11 @@ def solve(
         max_iter: the most steps. None allows 10,000 epochs with `lr`, and 1,000 without.
         tol: stop at this relative distance from the fits. With `lr`, 0 takes all `max_iter` steps.
         seed: of the order of the samples.
-        record: keep every step (True) or every k-th in `.path`.
+        record: keep every step (True) or every k-th in `.path`. Like a callback, it does not change the steps.
         regularization: λ of regularizer mirror descent, whose limit minimizes D_ψ(w, w₀) + λ‖Xw − y‖²/2.
         callback: called with (iteration, w) after each step. Returning True stops the run.
         gradual: with no `lr`, follow the path of small gradient steps, which suits early stopping, rather than
-            go straight to the limit. None does so if the path is watched, or the loss is not the squared one.
+            go straight to the limit. None does so unless the loss is the squared one.
 
     >>> from mirrorlab import PNorm
     >>> solve([[1.0, 4.0]], [9.0], PNorm(3)).w.round(6)
@@ -60,7 +69,7 @@ def solve(
     Azizan and Hassibi (arXiv 1806.00952) prove the limit, and Azizan, Lale and Hassibi
     (arXiv 2202.10788) the regularized one.
     """
-    data, ell = as_data(X, y), loss_named(loss)
+    data, ell = as_data(X, y, 1, 2), loss_named(loss)
     samples = len(data[1])
     check_steps(lr, decay, max_iter)
     require(
@@ -70,37 +79,66 @@ def solve(
         require(0 < regularization < math.inf, "regularization", regularization, "finite and above 0")
         require(ell is SQUARED, "the loss", loss, '"squared" when there is a regularization')
     batch = int(batch_size or samples)
-    max_iter = max_iter or (10_000 if lr else 1000) * math.ceil(samples / batch)
-    watched = bool(record) or callback is not None
-    gradual = watched or ell is not SQUARED if gradual is None else gradual
+    most = max_iter or (_PLAIN_EPOCHS if lr else _EPOCHS) * math.ceil(samples / batch)
+    slowly = ell is not SQUARED if gradual is None else gradual
 
-    with numerics():
+    with numerics(entries(data[0])):
         system = System(*data, psi, w0, tol, ell, regularization)
-
-        def run() -> Solution:
-            steps: Steps
-            if lr is None:
-                steps = iter(FoundSteps(system, batch, seed, gradual))
-            else:
-                steps = given_steps(system, batch, lr, decay, seed, tol)
-            witness = Witness(Step(system.w0, system.z0, np.arange(0), 0.0), record, callback, X)
-            ending = witness.follow(steps, max_iter)
-            last = witness.last
-            slack = last.slack if regularization is None or witness.count else system.misfit()
-            found = system.conclude(last.w, last.z, witness.count, X, ending, slack)
-            found.path = witness.path(lambda step: ell.value(system.y - system.X @ step.w).sum())
-            return found
-
-        # The check of the domain can cost more than the run, so it waits for a failure unless a restart would show.
-        if watched or lr:
-            system.aim_inside_domain()
-            return run()
-        found = run()
-        return run() if found.status == STOPPED_SHORT and system.aim_inside_domain() else found
+        system.aim_inside_domain()
+        steps = _given_steps(system, batch, seed, lr, decay, tol) if lr else adaptive_steps(system, batch, seed, slowly)
+        recorder = Recorder(system.w0, system.z0, record, callback, X)
+        ending = recorder.follow(steps, most)
+        point = Iterate(*recorder.last[:3])
+        if regularization and not recorder.count:
+            point = point._replace(slack=system.misfit())
+        limit = resolve_small_weights(system, point, _straight_to_the_limit)
+        may_go_on = not lr and recorder.count < most and ending != STOPPED_BY_CALLBACK
+        if may_go_on and limit is not None and not np.array_equal(limit.w, point.w):
+            recorder.add(Step(*(point := limit), np.arange(samples), 0.0))
+        found = system.conclude(point, limit, recorder.count, ending, X)
+        return replace(found, path=recorder.path(lambda w: ell.value(system.y - system.X @ w).sum()))
 
 
-def check_steps(lr: float | None, decay: float, max_iter: int | None) -> None:
-    require(lr is None or 0 < lr < math.inf, "lr", lr, "finite and above 0, or None")
-    require(0 < decay <= 1, "decay", decay, "above 0 and at most 1")
-    require(lr is not None or decay == 1, "decay", decay, "1 unless there is an lr")
-    require(max_iter is None or max_iter >= 1, "max_iter", max_iter, "at least 1, or None")
+def _straight_to_the_limit(system: System) -> Iterate:
+    recorder = Recorder(system.w0, system.z0)
+    recorder.follow(adaptive_steps(system, len(system.y), 0, gradual=False), _EPOCHS)
+    return Iterate(*recorder.last[:3])
+
+
+def _given_steps(system: System, batch_size: int, seed: int, lr: float, decay: float, tol: float) -> Steps:
+    """Plain steps on each batch's summed loss. A regularization's slacks are further weights."""
+    X, y, w, weight = system.X, system.y, system.w0, system.regularization
+    slack = None if weight is None else np.zeros_like(y)
+    errors, chosen = y - X @ w, np.arange(0)
+    blown = BLOW_UP * max(system.size, np.abs(errors).max())
+
+    def scaled_gradient(w: Vector, rate: float) -> Vector:
+        nonlocal errors, slack
+        rows = X if batch_size >= len(y) else X[chosen]
+        errors = y[chosen] - rows @ w - (0 if slack is None else slack[chosen])
+        pull = rate * system.loss.slope(errors)
+        if slack is not None and weight is not None:
+            slack = slack.copy()
+            slack[chosen] += pull / weight
+        return rows.T @ -pull
+
+    def arrived() -> bool:
+        slacks_settled = slack is None or norm(y - X @ w - slack) <= max(tol, TOLERANCE) * system.size
+        return slacks_settled and system.gap(system.residual(w, slack), w) <= tol
+
+    steps = plain_steps(w, system.z0, system.maps.inverse, scaled_gradient, lr, decay)
+    between_checks = max(math.ceil(len(y) / batch_size), _STEPS_BETWEEN_CHECKS)
+    for done, chosen in enumerate(_batches(len(y), batch_size, seed)):
+        if tol and done % between_checks == 0 and arrived():
+            break
+        w, z, rate = next(steps)
+        if not (np.abs(errors).max() <= blown and np.isfinite(w.sum())):
+            return DIVERGED
+        yield Step(w, z, slack, chosen, rate)
+    return "rounding error stopped it"
+
+
+def _batches(samples: int, batch_size: int, seed: int) -> Iterator[Indices]:
+    random = np.random.default_rng(seed)
+    while True:
+        yield from epoch(samples, batch_size, random)

@@ -6,7 +6,7 @@ The objective is the mean hinge loss plus λ‖w‖²/2. With the signed rows Z 
     a ← clip(a + (1 − ZZᵀa)/β)        β = ‖Z‖₂²
 
 While the same coordinates of a stay on their bounds the iteration is affine, and any number of steps has a closed
-form. `descend_dual` crosses such a stretch at once, after checking that no step inside it would be clipped
+form. `descend_dual` crosses such a run of steps in one leap, after checking that no step inside it would be clipped
 differently. So its iterates are those of the plain loop, up to rounding.
 """
 
@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Vector, as_data, numerics
+from mirrorlab.linear._numerics.arrays import Vector, as_float64, numerics
+from mirrorlab.linear._numerics.features import as_data
 
 # Setting up a leap costs about as much as this many plain steps.
 _PLAIN_STEPS = 64
@@ -41,7 +42,7 @@ def objective(X: Vector, y: Vector, penalty: float, weights: Vector) -> Vector:
 
 def descend_dual(X: Vector, y: Vector, penalty: float, recorded: Sequence[int]) -> DualPath:
     """Iterate from a = 0 to the last of the `recorded` iterations. Labels are ±1, and `penalty` is λ."""
-    X, y = as_data(X, y)
+    X, y = as_data(as_float64(X, "X", 2), y, 1)
     require(0 < (size := float(np.linalg.norm(X))) < math.inf, "the norm of X", size, "finite and above 0")
     require(bool(np.all(np.abs(y) == 1)), "the labels", np.unique(y)[:5].tolist(), "−1 or 1")
     require(0 < penalty < math.inf, "penalty", penalty, "finite and above 0")
@@ -101,7 +102,7 @@ class _Dual:
         slopes = np.zeros((len(a), len(decays)))
         slopes[:, :-1] = self.rows @ (right.T * (-singular * along))
         slopes[free] = np.column_stack([left * along, pull[free] - left @ along])
-        # Each of these is at least 0 for as long as the stretch lasts.
+        # Each of these is at least 0 for as long as the leap is valid.
         signs = np.where(floored, -1.0, 1.0)
         room = np.concatenate([signs * np.where(free, a, pull), self.cap - a[free]])
         taken = _last_safe(room, np.concatenate([signs[:, None] * slopes, -slopes[free]]), decays, 0, most)

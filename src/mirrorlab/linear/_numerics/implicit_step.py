@@ -1,13 +1,14 @@
-"""One implicit mirror step on the soft margin f: the z with z = −rate·∇f(w), for w = ψ.inverse(z)."""
+"""One implicit mirror step on the normalized loss f: the z with z = −rate·∇f(w), for w = ψ.inverse(z)."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from mirrorlab.linear._numerics.arrays import Maps, Vector, norm
-from mirrorlab.linear._numerics.rowspace import RowSpace, curved_gram, weighted_gram
-from mirrorlab.linear._numerics.soft_margin import Reading, SoftMargin
+from mirrorlab.linear._numerics.arrays import Matrix, Vector, norm
+from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.newton_system import NewtonSolver, NewtonSystem
+from mirrorlab.linear._numerics.normalized_loss import Evaluation, NormalizedLoss
 from mirrorlab.potentials import ElasticNet, Entropy
 
 # A step that needs more than these is better taken again at a nearer rate.
@@ -18,29 +19,30 @@ _EXACT = 1e-9
 class Point(NamedTuple):
     w: Vector
     z: Vector
-    reading: Reading
+    loss: Evaluation
 
 
 class ImplicitStep:
     """That w minimizes ψ / rate + f, which Newton's method finds from the answer for a nearby rate."""
 
-    def __init__(self, X: Vector, rows: RowSpace, maps: Maps, soft: SoftMargin) -> None:
-        self.X, self.rows, self.maps, self.soft = X, rows, maps, soft
+    def __init__(self, X: Matrix, maps: Maps, loss: NormalizedLoss) -> None:
+        self.X, self.maps, self.loss = X, maps, loss
+        self.system = NewtonSystem(X, np.ones((X.shape[0], int(loss.intercept))), diagonal_curvature=maps.diagonal)
         # For these two, `mirror` does not recover z.
         self.moves_w = not isinstance(maps.psi, ElasticNet | Entropy) and not maps.psi.euclidean
 
     def at_dual(self, z: Vector) -> Point:
-        return Point(w := self.maps.inverse(z), z, self.soft.read(self.X @ w))
+        return Point(w := self.maps.inverse(z), z, self.loss.at(self.X @ w))
 
-    def pull(self, point: Point) -> Vector:
+    def pull(self, loss: Evaluation) -> Vector:
         """−∇f."""
-        return self.soft.y * point.reading.shares @ self.rows.loadings @ self.rows.basis
+        return self.X.T @ (self.loss.y * loss.shares)
 
     def take(self, near: Point, near_rate: float, rate: float) -> Point | None:
         """The step's end, if it is within reach of `near`."""
         point = min(near, self.at_dual(near.z * (rate / near_rate)), key=lambda start: self._objective(start, rate))
         for _ in range(_NEWTON_STEPS):
-            gradient = point.z - rate * self.pull(point)
+            gradient = point.z - rate * self.pull(point.loss)
             if norm(gradient) <= _EXACT * norm(point.z):
                 return point
             dw, dz = self._newton(point, rate, gradient)
@@ -51,46 +53,36 @@ class ImplicitStep:
         return point if norm(dw) <= 1e-6 * norm(point.w) and norm(dz) <= 1e-4 * norm(point.z) else None
 
     def _objective(self, point: Point, rate: float) -> float:
-        value = self.maps.value(point.w) / rate + point.reading.value
+        value = self.maps.value(point.w) / rate + point.loss.value
         return value if math.isfinite(value) else math.inf
 
     def _newton(self, point: Point, rate: float, gradient: Vector) -> tuple[Vector, Vector]:
-        """The changes of w and of z, by a system no larger than the rank of X."""
-        maps, Q, slopes = self.maps, self.rows.basis, None
-        inside = Q @ gradient
-        outside = gradient - inside @ Q
-        if maps.separable:
-            # ψ is flat near 0 for q > 2. Its curvature there is raised, less and less as the step settles.
-            slopes = maps.slopes(point.z)
-            if self.moves_w:
-                slopes = np.fmin(slopes, np.divide(100 * norm(point.w), norm(outside) + 1e-6 * norm(point.z)))
-        gram = curved_gram(Q, maps, point.z) if slopes is None else weighted_gram(Q, slopes)
-
-        def unbend(dz: Vector) -> Vector:
-            return maps.curvature(point.z, dz[None])[0] if slopes is None else slopes * dz
-
-        stiffness = rate * self.soft.hessian(point.reading, self.rows.loadings)
-        try:
-            du = np.linalg.solve(np.eye(len(Q)) + stiffness @ gram, stiffness @ (Q @ unbend(outside)) - inside)
-        except np.linalg.LinAlgError:
-            du = -inside
-        dz = du @ Q - outside
-        return unbend(dz), dz
+        """The changes of w and of z. The Hessian of f is XᵀWX, less a term of rank one along its gradient."""
+        # ψ is flat near 0 for q > 2. Its curvature there is raised, less and less as the step settles.
+        flatness = np.divide(min(norm(gradient), norm(point.z)) + 1e-6 * norm(point.z), 100 * norm(point.w))
+        curvature = self.maps.tangent(point.z, flatness if self.moves_w else 0)
+        weights, rank_one = self.loss.curvature(point.loss)
+        solver = NewtonSolver(self.system, curvature, 1 / (rate * np.fmax(weights, 1e-30 * weights.max())))
+        pull, nothing = self.pull(point.loss), np.zeros_like(weights)
+        dz, along = solver.solve(nothing, -gradient).z, solver.solve(nothing, rate * rank_one * pull).z
+        share = pull @ curvature.times(dz) / (1 - pull @ curvature.times(along))  # Sherman and Morrison's formula
+        dz = dz + share * along if np.isfinite(share) else dz
+        return curvature.times(dz), dz
 
     def _descend(self, point: Point, rate: float, dw: Vector, dz: Vector) -> Point | None:
         """Straight in z or straight in w, whichever lowers the objective more."""
         before = self._objective(point, rate)
-        noise = 1e-14 * (abs(before) + np.abs(point.reading.margins).max())
+        noise = 1e-14 * (abs(before) + np.abs(point.loss.margins).max())
         for length in 0.5 ** np.arange(_HALVINGS):
             tried = [self.at_dual(point.z + length * dz)]
             if self.moves_w:
-                tried.append(Point(w := point.w + length * dw, self.maps.mirror(w), self.soft.read(self.X @ w)))
+                tried.append(Point(w := point.w + length * dw, self.maps.mirror(w), self.loss.at(self.X @ w)))
             values = [self._objective(other, rate) for other in tried]
             best = tried[int(np.argmin(values))]
             if min(values) < before - noise:
                 return best
             if min(values) <= before + noise:  # the objective can't tell them apart, but its gradient may
-                if norm(best.z - rate * self.pull(best)) < 0.9 * norm(point.z - rate * self.pull(point)):
+                if norm(best.z - rate * self.pull(best.loss)) < 0.9 * norm(point.z - rate * self.pull(point.loss)):
                     return best
                 if norm(dw) < 1e-6 * norm(point.w):
                     break

@@ -1,75 +1,117 @@
-"""An orthonormal basis of the rows of X, in which repeated, dependent and badly scaled rows are harmless."""
+"""The rows of X, recombined so that repeated, dependent and badly scaled ones are harmless."""
 
-from functools import reduce
-from itertools import product
-from operator import iadd
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from mirrorlab.linear._numerics.arrays import Maps, Vector, pieces, spread
+from mirrorlab.linear._numerics.arrays import Matrix, Vector, pieces
+from mirrorlab.linear._numerics.features import column_sizes, typical
+from mirrorlab.linear._numerics.gram import Solver, cholesky_solver, conjugate_gradients, curved_gram, weighted_gram
+from mirrorlab.linear._numerics.maps import Curvature
 
 # Relative to the largest, a singular value or a line of X below these is rounding error, such as centring leaves.
-_RANK_TOLERANCE, _EMPTY_LINE = 1e-11, 1e-14
+_RANK_TOLERANCE, EMPTY = 1e-11, 1e-14
 # XXᵀ squares the condition number, so its much cheaper factorization serves only up to this one.
 _GRAM_CONDITION = 1e7
-# A thread pays from about this many entries of X. A band has enough rows for BLAS to run at full speed.
-_THREAD_ENTRIES, _BAND = 2**17, 128
+# Columns that differ by more than this can hide each other's directions.
+_SPREAD = 1e6
+# With a matrix of weights, a Newton system of more unknowns than this is not formed.
+_MOST_UNKNOWNS = 300
 
 
-class RowSpace(NamedTuple):
+@dataclass
+class RowSpace:
     """basis = whitener · X has orthonormal rows, and X = loadings · basis."""
 
-    basis: Vector
-    loadings: Vector
-    whitener: Vector
+    basis: Matrix
+    loadings: Matrix
+    whitener: Matrix
+
+    def target(self, y: Vector) -> Vector:
+        """basis · w, for the least-squares fits w of y."""
+        target = self.whitener @ y
+        return target + self.whitener @ (y - self.loadings @ target)
+
+    def shortest(self, residual: Vector) -> Vector:
+        """The change of w of least length that changes basis · w by `residual`."""
+        return self.basis.T @ residual
 
     def outside(self, vector: Vector) -> Vector:
         """The part of `vector` at right angles to every row."""
         for _ in range(2):  # the second pass removes what the basis's own rounding let through
-            vector = vector - (self.basis @ vector) @ self.basis
+            vector = vector - self.basis.T @ (self.basis @ vector)
         return vector
 
+    def slack_gram(self, softness: Vector) -> Vector:
+        """whitener · diag(softness) · whitenerᵀ."""
+        return weighted_gram(self.whitener, softness)
 
-def row_space(X: Vector) -> RowSpace:
-    rows = _of_tall(X) if X.shape[0] > X.shape[1] else _of_independent_rows(X) or _of_wide(X)
-    # At q = 10, rounding error of 1e-17 here would give an empty feature a weight of 0.01.
-    sizes = np.maximum(X.max(axis=0), -X.min(axis=0))
-    rows.basis[:, sizes <= _EMPTY_LINE * sizes.max()] = 0
-    return rows
+    def newton_solver(self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None) -> Solver | None:
+        """The inverse of basis · (curvature + damping) · basisᵀ + `slack_gram`. None if that is singular."""
+        rank = self.basis.shape[0]
+        added = damping * np.eye(rank) + (0 if softness is None else self.slack_gram(softness))
+        if curvature.identity:
+            return cholesky_solver(np.eye(rank) + added)
+        if len(curvature.shape) == 1:
+            return cholesky_solver(curved_gram(self.basis, curvature) + added)
+        if rank * (outputs := curvature.shape[1]) <= _MOST_UNKNOWNS:
+            solve = cholesky_solver(curved_gram(self.basis, curvature) + np.kron(added, np.eye(outputs)))
+            return solve and (lambda residual: solve(residual.ravel()).reshape(residual.shape))
+        return self._iterative_solver(curvature, added)
+
+    def _iterative_solver(self, curvature: Curvature, added: Matrix) -> Solver:
+        def times(u: Vector) -> Vector:
+            return self.basis @ curvature.times(self.basis.T @ u) + added @ u
+
+        return lambda residual: conjugate_gradients(times, residual, lambda r: r, _MOST_UNKNOWNS)[0]
 
 
-def _sizes(X: Vector) -> Vector:
-    """Divisors that bring all rows to one size, so that their units don't decide the rank."""
-    sizes = np.maximum(X.max(axis=1), -X.min(axis=1))
-    return np.where(sizes > _EMPTY_LINE * sizes.max(), sizes, sizes.max() or 1.0)
+def dense_row_space(X: Vector) -> RowSpace:
+    """With a rank that the columns' units don't decide, even for a timestamp beside a concentration."""
+    rows, sizes = _factored(X), column_sizes(X)
+    used = np.flatnonzero(sizes > EMPTY * typical(sizes))
+    if len(rows.basis) in (0, min(X.shape)) or sizes.max() < _SPREAD * sizes[used].min():
+        # At q = 10, rounding error of 1e-17 here would give an empty feature a weight of 0.01.
+        rows.basis[:, sizes <= EMPTY * typical(sizes)] = 0
+        return rows
+    del rows
+    # Householder's method keeps the digits of every column if it pivots, and meets the largest first.
+    used = used[np.argsort(-sizes[used])]
+    even = _factored(X[:, used] / sizes[used])
+    axes, triangle, order = linalg.qr((even.basis * sizes[used]).T, mode="economic", pivoting=True, overwrite_a=True)
+    basis = np.zeros((len(triangle), X.shape[1]))
+    basis[:, used] = axes.T
+    whitener = linalg.solve_triangular(triangle, even.whitener[order], trans="T")
+    return RowSpace(basis, even.loadings[:, order] @ triangle.T, whitener)
+
+
+def _factored(X: Vector) -> RowSpace:
+    return _of_tall(X) if X.shape[0] > X.shape[1] else _of_independent_rows(X) or _of_wide(X)
+
+
+def divisors(sizes: Vector) -> Vector:
+    """What brings lines of these sizes to one size, without magnifying the empty ones."""
+    return np.where(sizes > EMPTY * sizes.max(), sizes, sizes.max() or 1.0)
 
 
 def _of_independent_rows(X: Vector) -> RowSpace | None:
     gram = weighted_gram(X)
     sizes = np.sqrt(gram.diagonal())
-    if not max(_EMPTY_LINE * sizes.max(), 1e-140) < sizes.min() <= sizes.max() < 1e140:
+    if not max(EMPTY * sizes.max(), 1e-140) < sizes.min() <= sizes.max() < 1e140:
         return None
     gram /= np.outer(sizes, sizes)
     factor, failed = lapack.dpotrf(gram, lower=True)
     if failed or lapack.dpocon(factor, np.abs(gram).sum(axis=0).max(), uplo="L")[0] < 1 / _GRAM_CONDITION:
         return None
     whitener = lapack.dtrtri(factor, lower=True)[0] / sizes
-    basis = np.empty(X.shape)
-
-    def fill(parts: list[slice]) -> None:
-        for piece, first in product(parts, range(0, len(X), _BAND)):
-            last = first + _BAND  # the whitener is lower triangular
-            np.matmul(whitener[first:last, :last], X[:last, piece], basis[first:last, piece])
-
-    spread(fill, list(pieces(*X.T.shape)), X.size // _THREAD_ENTRIES)
+    basis = blas.dtrmm(1.0, whitener, X.T, side=1, lower=True, trans_a=True).T  # whitener · X, in half the time
     return RowSpace(basis, factor * sizes[:, None], whitener)
 
 
 def _of_wide(X: Vector) -> RowSpace:
-    sizes = _sizes(X)
+    sizes = divisors(column_sizes(X.T))
     scaled = np.divide(X, sizes[:, None], order="C")
     columns, triangle = linalg.qr(scaled.T, mode="economic", overwrite_a=True, check_finite=False)
     left, values, right = _leading_axes(triangle.T)
@@ -85,13 +127,21 @@ def _of_wide(X: Vector) -> RowSpace:
 
 
 def _of_tall(X: Vector) -> RowSpace:
-    sizes = _sizes(X.T)
+    sizes = divisors(column_sizes(X))
     left, values, right = _leading_axes(X / sizes)
-    left /= values
-    if len(values) == X.shape[1]:
-        return RowSpace(np.eye(len(values)), X, (right.T / sizes[:, None]) @ left.T)
+    basis, mix = tall_basis(right, sizes)
+    return RowSpace(basis, X if len(values) == X.shape[1] else X @ basis.T, (mix / values) @ left.T)
+
+
+def tall_basis(right: Vector, sizes: Vector) -> tuple[Vector, Vector]:
+    """The basis of a tall X, and the matrix that gives it from `right` · diag(sizes).
+
+    `right` holds the right singular vectors of X / sizes.
+    """
+    if len(right) == len(sizes):
+        return np.eye(len(sizes)), right.T / sizes[:, None]
     columns, triangle = np.linalg.qr(right.T * sizes[:, None])
-    return RowSpace(columns.T, X @ columns, linalg.solve_triangular(triangle, left.T, trans="T"))
+    return columns.T, linalg.solve_triangular(triangle, np.eye(len(right)), trans="T")
 
 
 def _leading_axes(matrix: Vector) -> tuple[Vector, Vector, Vector]:
@@ -99,43 +149,3 @@ def _leading_axes(matrix: Vector) -> tuple[Vector, Vector, Vector]:
     left, values, right = linalg.svd(matrix, full_matrices=False, overwrite_a=True, check_finite=False)
     rank = int((values > _RANK_TOLERANCE * values[0]).sum())
     return left[:, :rank], values[:rank], right[:rank]
-
-
-def weighted_gram(rows: Vector, weights: Vector | None = None) -> Vector:
-    """rows · diag(weights) · rowsᵀ for weights ≥ 0, or 1. Columns of no weight cost nothing."""
-
-    def square(piece: slice) -> Vector:
-        part = rows[:, piece]
-        if weights is not None:
-            used = (roots := np.sqrt(weights[piece])) > 0
-            part = part * roots if used.all() else part[:, used] * roots[used]
-        return part @ part.T
-
-    def total(parts: list[slice]) -> Vector:
-        return reduce(iadd, map(square, parts))
-
-    # Each thread holds a piece and two results, which must stay small beside the rows.
-    most = rows.size // (8 * max(len(rows) ** 2, _THREAD_ENTRIES))
-    return reduce(iadd, spread(total, list(pieces(*rows.T.shape)) or [slice(0)], most))
-
-
-def curved_gram(rows: Vector, maps: Maps, z: Vector) -> Vector:
-    """rows · ∇²ψ*(z) · rowsᵀ."""
-    if maps.separable:
-        return weighted_gram(rows, maps.slopes(z))
-    return np.concatenate([maps.curvature(z, rows[piece]) @ rows.T for piece in pieces(*rows.shape)])
-
-
-def cholesky(gram: Vector) -> Vector | None:
-    """The lower factor of a matrix that rounding may have left just short of definite. None if it is far from it."""
-    if np.isfinite(gram).all():
-        for lift in (0.0, 1e-14, 1e-11, 1e-8):
-            factor, failed = lapack.dpotrf(gram + np.diag(lift * gram.diagonal()) if lift else gram, lower=True)
-            if not failed:
-                return factor
-    return None
-
-
-def divide(factor: Vector, vector: Vector) -> Vector:
-    """(factor · factorᵀ)⁻¹ · vector."""
-    return lapack.dpotrs(factor, vector, lower=True)[0]

@@ -1,49 +1,37 @@
 """A checked system Xw = y with its potential and start, and the certificate of any answer to it."""
 
-from dataclasses import dataclass
+import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import optimize
+from scipy import optimize, sparse
+from scipy.sparse.linalg import aslinearoperator
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, Maps, Vector, norm, same_kind
+from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, same_kind
+from mirrorlab.linear._numerics.features import scaled_columns, stored
 from mirrorlab.linear._numerics.losses import SQUARED, Loss
-from mirrorlab.linear._numerics.mixed_units import row_space_in_any_units
-from mirrorlab.linear._numerics.path import Path
-from mirrorlab.linear._numerics.rowspace import weighted_gram
+from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.sparse_rows import WideSparseRows, least_squares, row_space
+from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential
 from mirrorlab.potentials.base import check_inverse
 
-CONVERGED = "converged"
-INCONSISTENT = "inconsistent"  # no w fits; the best fit nearest the start was reached
-INFEASIBLE = "infeasible"  # no w in ψ's domain is among the best fits
-
 TOLERANCE = 1e-10
 # Residuals in the units of ill-conditioned data can't be had much smaller, whatever the tolerance.
 _EXACT = 1e-8
+# `converged` promises 1e-6, and the estimates of the distance get half of that.
+NEAR_LIMIT = 5e-7
 
 
-@dataclass
-class Solution:
-    """Where a solver ended, and how well that point meets the two conditions that define the limit."""
+class Iterate(NamedTuple):
+    """Weights, their dual point and, with a regularization, the samples' slacks. None is written to afterwards."""
 
-    w: Array
-    z: Array
-    """The dual point, with w = ψ.inverse(z)."""
-    status: str
-    reason: str
-    feasibility: float
-    """‖Xw − y‖ / ‖y‖."""
-    optimality: float
-    """The part of z − z₀ outside the row space of X, relative to the larger of ‖z‖ and ‖z₀‖."""
-    iterations: int
-    path: Path | None = None
-
-    @property
-    def converged(self) -> bool:
-        return self.status == CONVERGED
+    w: Vector
+    z: Vector
+    slack: Vector | None = None
 
 
 class System:
@@ -54,7 +42,7 @@ class System:
 
     def __init__(
         self,
-        X: Vector,
+        X: Matrix,
         y: Vector,
         psi: Potential,
         w0: Array | None,
@@ -63,21 +51,64 @@ class System:
         regularization: float | None = None,
     ) -> None:
         require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
-        self.X, self.y, self.maps, self.loss, self.regularization = X, y, Maps(psi, X.shape[1]), loss, regularization
-        self.tolerance = tol or TOLERANCE
+        self.maps, self.loss, self.regularization = Maps(psi, (X.shape[1], *y.shape[1:])), loss, regularization
+        self.tolerance, self.feasible = tol or TOLERANCE, True
         self.w0, self.z0 = self.maps.start(w0)
-        self.rows = row_space_in_any_units(X)
-        self.size = norm(y) or norm(np.abs(X) @ np.abs(self.w0)) or 1.0
-        self.target = self.rows.whitener @ y
-        self.target += self.rows.whitener @ (y - self.rows.loadings @ self.target)
-        self.consistent = len(self.target) == len(y) or norm(y - self.rows.loadings @ self.target) <= _EXACT * self.size
-        self.feasible = True
-        if not self.consistent and loss is not SQUARED and len(self.target):
-            self.target = self._least_loss()
+        # At q = 2 the columns of y share one Newton system. For another separable ψ, each has its own.
+        self._uncoupled = y.ndim == 2 and psi.separable and not psi.euclidean
+        self._set_equations(X, y)
+
+    def _set_equations(self, X: Matrix, y: Vector) -> None:
+        self.X, self.y, self.rows = X, y, row_space(X)
+        self.size = norm(y) or norm(abs(stored(X)) @ np.abs(self.w0)) or 1.0
+        # The slacks make any y consistent, which saves sparse rows a least-squares fit.
+        as_it_is = self.regularization and isinstance(self.rows, WideSparseRows)
+        self.target = self.rows.whitener @ y if as_it_is else self.rows.target(y)
+        independent = len(self.target) == len(y) and isinstance(X, np.ndarray)
+        self.consistent = independent or norm(y - self.rows.loadings @ self.target) <= _EXACT * self.size
+        if not self.consistent and self.loss is not SQUARED and len(self.target):
+            self.target = self.rows.whitener @ (y - np.apply_along_axis(self._least_loss, 0, self.misfit()))
+
+    def outputs(self) -> list[Self]:
+        """The system of each column of y, if they are best solved apart. Otherwise, this one alone."""
+        if not self._uncoupled:
+            return [self]
+        parts = [copy.copy(self) for _ in self.y.T]
+        for part, *columns in zip(parts, self.y.T, self.target.T, self.w0.T, self.z0.T, strict=True):
+            part.y, part.target, part.w0, part.z0 = map(np.ascontiguousarray, columns)
+            part._uncoupled = False
+            part.maps, part.size = Maps(self.maps.psi, part.w0.shape), norm(part.y) or self.size
+        return parts
+
+    def split(self, point: Iterate) -> list[Iterate]:
+        """The point's share in each of `outputs`, without the slacks."""
+        if not self._uncoupled:
+            return [point]
+        return [Iterate(w.copy(), z.copy()) for w, z in zip(point.w.T, point.z.T, strict=True)]
+
+    def join(self, points: list[Iterate]) -> Iterate:
+        """One point, from one for each of `outputs`."""
+        if not self._uncoupled:
+            return points[0]
+        w, z, slacks = zip(*points, strict=True)
+        return Iterate(np.stack(w, 1), np.stack(z, 1), None if slacks[0] is None else np.stack(slacks, 1))
+
+    def restricted(self, features: Vector, w: Vector) -> Self:
+        """The system that asks the features marked with a 1 for just what they contribute to Xw."""
+        part, X = copy.copy(self), scaled_columns(self.X, features)
+        part.loss, part.regularization, part.feasible, part.tolerance = SQUARED, None, True, TOLERANCE
+        part.z0 = (self.z0.T * features).T
+        part.w0 = self.maps.inverse(part.z0)
+        part._set_equations(X, X @ w)
+        return part
 
     def misfit(self) -> Vector:
         """The residuals that even the fits leave."""
         return np.zeros_like(self.y) if self.consistent else self.y - self.rows.loadings @ self.target
+
+    def residual(self, w: Vector, slack: Vector | None = None) -> Vector:
+        residual = self.target - self.rows.basis @ w
+        return residual if slack is None else residual - self.rows.whitener @ slack
 
     def gap(self, residual: Vector, w: Vector) -> float:
         """How far w is from the fits, given its whitened residual: the worse of that in w's and in y's units."""
@@ -85,75 +116,83 @@ class System:
         in_y = norm(self.rows.loadings @ residual) / self.size
         return float(np.maximum(in_w, in_y * min(self.tolerance / _EXACT, 1)))
 
-    def residual(self, w: Vector, slack: Vector | None = None) -> Vector:
-        residual = self.target - self.rows.basis @ w
-        return residual if slack is None else residual - self.rows.whitener @ slack
+    def fits(self, point: Iterate) -> bool:
+        # Twice the tolerance, since the iteration's own figure for the gap was rounded differently.
+        return self.gap(self.residual(point.w, point.slack), point.w) <= 2 * self.tolerance
 
     def aim_inside_domain(self) -> bool:
         """If the entropy's domain holds no fit, aim at the least-squares fits within it instead, and say so."""
-        psi = self.maps.psi
-        if not isinstance(psi, Entropy) or self.regularization or not self.feasible or not len(self.target):
+        psi, dense = self.maps.psi, isinstance(self.X, np.ndarray)
+        if not (isinstance(psi, Entropy) and dense and self.feasible and len(self.target)) or self.regularization:
             return False
-        loadings, basis = self.rows.loadings, self.rows.basis
-        triangle = np.linalg.qr(loadings, mode="r")
-        matrix, wanted = triangle @ basis, triangle @ self.target
+        triangle = np.linalg.qr(self.rows.loadings, mode="r")
+        matrix = np.kron(triangle @ self.rows.basis, np.eye(self.y[0].size))
+        wanted = (triangle @ self.target).ravel()
         if psi.simplex:
             # On the simplex Xw − y = (X − y·1ᵀ)w, whose least norm on the cone's cross-section is found up to scale.
             matrix = matrix - wanted[:, None]
             matrix = np.vstack([matrix / (np.abs(matrix).max() or 1.0), np.ones(matrix.shape[1])])
             wanted = np.append(np.zeros(len(wanted)), 1.0)
-        best = optimize.nnls(matrix, wanted, maxiter=30 * matrix.shape[1])[0]
+        best = optimize.nnls(matrix, wanted, maxiter=30 * matrix.shape[1])[0].reshape(self.w0.shape)
         best = best / best.sum() if psi.simplex else best
         if self.gap(self.residual(best), best) > max(self.tolerance, _EXACT):
-            self.target, self.feasible = basis @ best, False
+            self.target, self.feasible = self.rows.basis @ best, False
         return not self.feasible
 
-    def conclude(
-        self, w: Vector, z: Vector, iterations: int, model: Array, ending: str, slack: Vector | None = None
-    ) -> Solution:
-        """Judge the point by its residuals alone. `ending` says why the iteration stopped, or is DIVERGED."""
+    def conclude(self, point: Iterate, limit: Iterate | None, iterations: int, ending: str, model: Array) -> Solution:
+        """Judge the point by its residuals, and by its distance from the `limit` that `resolve_small_weights` found.
+
+        `ending` says why the iteration stopped, or is DIVERGED. The result is of `model`'s kind.
+        """
+        (w, z, slack), exact = point, max(self.tolerance, _EXACT)
         feasibility = norm(self.y - self.X @ w - (0 if slack is None else slack)) / self.size
-        optimality, gap = self._optimality(w, z, slack), self.gap(self.residual(w, slack), w)
-        exact = max(self.tolerance, _EXACT)
-        residuals = f"feasibility {feasibility:.1e}, optimality {optimality:.1e}"
-        # Twice the tolerance, since the iteration's own figure for the gap was rounded differently.
-        arrived = gap <= 2 * self.tolerance and optimality <= exact
-        if arrived:
+        optimality, gap = self._optimality(point), self.gap(residual := self.residual(w, slack), w)
+        allowed = max(NEAR_LIMIT, 10 * self.tolerance) * (norm(w) or norm(self.w0))
+        if not (self.fits(point) and optimality <= exact):
+            shortfall = f"{ending}, {gap:.1e} from a fit"
+        elif limit is None or not norm(limit.w - w) <= allowed:
+            shortfall = "rounding error in z hides the smallest weights, which the equations do not fix"
+        elif (feasibility > 2 * exact and self.feasible and (self.consistent or slack is not None)) or (
+            slack is None and norm(self.rows.shortest(residual)) > max(allowed, exact * norm(self.w0))
+        ):
+            shortfall = "X is too ill-conditioned for an exact fit in float64"
+        else:
+            shortfall = ""
             check_inverse(self.maps.psi, torch.from_numpy(w.copy()))
+
         if ending == DIVERGED:
             status, reason = DIVERGED, f"the loss blew up after iteration {iterations}: lower lr, or leave it out"
         elif not self.feasible:
             found = "this is the best fit with such weights" if gap <= 1e-6 else ending
             status, reason = INFEASIBLE, f"the best fits all need weights outside the entropy's domain; {found}"
-        elif arrived and not self.consistent and slack is None:
+        elif shortfall:
+            status, reason = STOPPED_SHORT, shortfall
+        elif not self.consistent and slack is None:
             status, reason = INCONSISTENT, "no weights fit exactly; this is the best fit nearest the start"
-        elif arrived and feasibility <= 2 * exact:
-            status, reason = CONVERGED, f"reached the limit in {iterations} iterations"
         else:
-            status = STOPPED_SHORT
-            reason = (
-                "X is too ill-conditioned for an exact fit in float64" if arrived else f"{ending}, {gap:.1e} from a fit"
-            )
+            status, reason = CONVERGED, f"reached the limit in {iterations} iterations"
+        reason += f" (feasibility {feasibility:.1e}, optimality {optimality:.1e})"
         w, z = same_kind(w.copy(), model), same_kind(z.copy(), model)
-        return Solution(w, z, status, f"{reason} ({residuals})", feasibility, optimality, iterations)
+        return Solution(w, z, status, reason, feasibility, optimality, iterations)
 
-    def _optimality(self, w: Vector, z: Vector, slack: Vector | None) -> float:
+    def _optimality(self, point: Iterate) -> float:
+        w, z, slack = point
         size = max(norm(z), norm(self.z0))
         if slack is None or self.regularization is None:
             stray = self.rows.outside(z - self.z0)
         else:  # the slacks name the very combination of rows
-            stray = z - self.z0 - self.regularization * (slack @ self.X)
-            size = max(size, self.regularization * norm(slack) * norm(self.rows.loadings.ravel()))
+            stray, X = z - self.z0 - self.regularization * (self.X.T @ slack), stored(self.X)
+            size = max(size, self.regularization * norm(slack) * norm(X.data if sparse.issparse(X) else X))
         mismatch = norm(self.maps.inverse(z) - w) / (norm(w) or 1.0)
         return float(np.maximum(norm(stray) / (size or 1.0), mismatch))
 
-    def _least_loss(self) -> Vector:
-        """The target of an inconsistent system under a loss other than the squared one, by Newton's method."""
-        axes = np.linalg.qr(self.rows.loadings)[0]
-        residual = self.misfit()
+    def _least_loss(self, residual: Vector) -> Vector:
+        """From the residual of least squares to that of least loss, by Newton's method."""
+        axes = aslinearoperator(np.linalg.qr(self.rows.loadings)[0] if isinstance(self.X, np.ndarray) else self.X)
         for _ in range(500):
-            weights = self.loss.curvature(residual) + 1e-8 * self.loss.weight(residual)
-            step = axes @ np.linalg.lstsq(weighted_gram(axes.T, weights), self.loss.slope(residual) @ axes)[0]
+            roots = np.sqrt(self.loss.curvature(residual) + 1e-8 * self.loss.weight(residual) + 1e-300)
+            weighted = aslinearoperator(sparse.diags_array(roots)) @ axes
+            step = axes @ least_squares(weighted, self.loss.slope(residual) / roots)[0]
 
             def slope(t: float, residual: Vector = residual, step: Vector = step) -> float:
                 return float(-step @ self.loss.slope(residual - t * step))
@@ -164,4 +203,4 @@ class System:
             residual = residual - step
             if norm(step) <= 1e-14 * self.size:
                 break
-        return self.rows.whitener @ (self.y - residual)
+        return residual

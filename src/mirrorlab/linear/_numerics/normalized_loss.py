@@ -7,7 +7,6 @@ from scipy import optimize, special
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Vector
-from mirrorlab.linear._numerics.rowspace import weighted_gram
 
 # Beyond this margin the two losses are equal in float64.
 _FAR = 40.0
@@ -18,16 +17,18 @@ def _log_sum(logs: Vector) -> float:
     return float(top + np.log(np.exp(logs - top).sum()))
 
 
-class Reading(NamedTuple):
+class Evaluation(NamedTuple):
     value: float
-    loss: float
+    """f."""
+    total: float
+    """L."""
     intercept: float
     margins: Vector
     shares: Vector
     """Minus the slope of `value` in each margin."""
 
 
-class SoftMargin:
+class NormalizedLoss:
     """f = −ℓ⁻¹(L) for L = Σ ℓ(marginᵢ), at the best intercept: a smooth, convex stand-in for minus the least margin.
 
     Its gradient is the normalized one: ∇L / L for the exponential loss, and ∇L / (1 − e⁻ᴸ) for the logistic.
@@ -38,25 +39,21 @@ class SoftMargin:
         self.y, self.logistic, self.intercept = y, loss == "logistic", intercept
         self._classes = np.flatnonzero(y > 0), np.flatnonzero(y < 0)
 
-    def read(self, scores: Vector) -> Reading:
+    def at(self, scores: Vector) -> Evaluation:
         b = self._best_intercept(scores) if self.intercept else 0.0
         margins = self.y * (scores + b)
         if not self.logistic or margins.min() > _FAR:
             value = _log_sum(-margins)
-            return Reading(value, float(np.exp(value)), b, margins, np.exp(-margins - value))
+            return Evaluation(value, float(np.exp(value)), b, margins, np.exp(-margins - value))
         loss = float(np.logaddexp(0, -margins).sum())
         scale = -np.expm1(-loss)
-        return Reading(float(loss + np.log(scale)), loss, b, margins, special.expit(-margins) / scale)
+        return Evaluation(float(loss + np.log(scale)), loss, b, margins, special.expit(-margins) / scale)
 
-    def hessian(self, reading: Reading, features: Vector) -> Vector:
-        """Of f in v, for scores = features·v."""
-        weights = reading.shares * special.expit(reading.margins) if self.logistic else reading.shares
-        if self.intercept and weights.sum() > 0:
-            features = features - weights / weights.sum() @ features
-        pull = self.y * reading.shares @ features
-        return weighted_gram(features.T, weights) - (np.exp(-reading.loss) if self.logistic else 1) * np.outer(
-            pull, pull
-        )
+    def curvature(self, at: Evaluation) -> tuple[Vector, float]:
+        """The W and c with which the Hessian of f in the scores is diag(W) − c·∇f ∇fᵀ, before the intercept."""
+        if not self.logistic:
+            return at.shares, 1.0
+        return at.shares * special.expit(at.margins), float(np.exp(-at.total))
 
     def _best_intercept(self, scores: Vector) -> float:
         """The one at which the two classes pull equally."""

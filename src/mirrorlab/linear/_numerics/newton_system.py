@@ -1,0 +1,153 @@
+"""The linear system behind each Newton step on the samples' multipliers, for features of any shape and sparsity."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mirrorlab.linear._numerics.arrays import Matrix, Vector
+from mirrorlab.linear._numerics.features import column_sizes, scaled_columns, typical
+from mirrorlab.linear._numerics.gram import (
+    Solver,
+    cholesky_solver,
+    conjugate_gradients,
+    curved_gram,
+    pivoted_solver,
+    weighted_gram,
+)
+from mirrorlab.linear._numerics.maps import Curvature
+
+# A sparse system is factored if it has few samples or few features. Otherwise it goes to conjugate gradients, and is
+# factored only if those are slow and the matrix is not too large.
+FEW_SAMPLES, FEW_FEATURES, _MOST_SAMPLES = 300, 2000, 6000
+# A column this many times the size of a typical one would drown the others in a Gram matrix.
+_DOMINANT = 1e3
+
+
+class Direction(NamedTuple):
+    """The changes of the multipliers, the dual point and the intercepts."""
+
+    v: Vector
+    z: Vector
+    b: Vector
+
+
+class NewtonSystem:
+    """X·S·dz + E·db + D·dv = r, with dz = Xᵀdv + shift and Eᵀdv = 0.
+
+    S is the curvature, D is diagonal, and E has a column for each intercept. Most columns of X enter through the
+    n × n matrix M = X·S·Xᵀ + D. The others join E in a border, whose unknowns come from a Schur complement: all
+    columns if there are fewer than rows, and else those of dominant size. That needs D > 0, which `soft` promises.
+    """
+
+    def __init__(self, X: Matrix, E: Vector, *, diagonal_curvature: bool, soft: bool = True) -> None:
+        (samples, features), dense = X.shape, not sparse.issparse(X)
+        self.X, self.E, self.inner = X, E, X
+        self.tall = soft and features < samples and (dense or features <= FEW_FEATURES)
+        self.iterative = not (dense or self.tall) and samples > FEW_SAMPLES
+        self.in_border = np.arange(features if self.tall else 0)
+        if soft and diagonal_curvature and not self.tall:
+            sizes = column_sizes(X)
+            self.in_border = np.flatnonzero(sizes > _DOMINANT * typical(sizes))[:FEW_FEATURES]
+        self.border = E
+        if len(self.in_border):
+            columns = X if self.tall else X[:, self.in_border]
+            self.border = np.hstack([columns, E]) if dense else sparse.hstack([columns, sparse.csr_array(E)], "csr")
+            if not self.tall:
+                self.inner = scaled_columns(X, 1.0 - np.isin(np.arange(features), self.in_border))
+        self._gram: tuple[Curvature, Vector] | None = None
+
+    @cached_property
+    def squares(self) -> Matrix:
+        return self.inner.power(2)
+
+    def gram(self, curvature: Curvature) -> Vector:
+        """M without D. Since Eᵀdv = 0, adding a multiple of EEᵀ changes no solution, and keeps it definite."""
+        if self._gram is None or self._gram[0] is not curvature:
+            gram = curved_gram(self.inner, curvature)
+            gram += typical(gram.diagonal()) * self.E @ self.E.T
+            self._gram = curvature, gram
+        return self._gram[1]
+
+
+class NewtonSolver:
+    """A NewtonSystem at one S and D. It works on dv stacked on the border's unknowns: their dw, and then db."""
+
+    def __init__(self, system: NewtonSystem, curvature: Curvature, diagonal: Vector) -> None:
+        self.system, self.curvature, self.diagonal, self.samples = system, curvature, diagonal, len(diagonal)
+
+    def solve(self, r: Vector, shift: Vector | None = None) -> Direction:
+        """A singular system gives NaN."""
+        system, count = self.system, len(self.system.in_border)
+        wanted = np.append(r, np.zeros(system.border.shape[1]))
+        if shift is not None:
+            wanted[self.samples :][:count] = shift[system.in_border]
+            if not system.tall:
+                wanted[: self.samples] -= system.inner @ self.curvature.times(shift)
+        found = self._iterate(wanted) if system.iterative else self._exact(wanted)
+        dv, dw, db = np.split(found, [self.samples, self.samples + count])
+        dz = system.X.T @ dv if shift is None else system.X.T @ dv + shift
+        dz[system.in_border] = self._hessian @ dw  # Xᵀdv would lose these to cancellation
+        return Direction(dv, dz, db)
+
+    @cached_property
+    def _hessian(self) -> Vector:
+        """S⁻¹ for the border's columns. A weight that does not respond to z counts as very stiff."""
+        columns, slopes = self.system.in_border, self.curvature.slopes
+        if slopes is not None or not len(columns):
+            return np.diag([] if slopes is None else 1 / np.fmax(slopes[columns], 1e-30 * slopes.max() or 1e-100))
+        matrix = self.curvature.times(identity := np.eye(len(columns)))
+        return _or_nan(cholesky_solver(matrix + np.diag(1e-10 * matrix.diagonal() + 1e-100)))(identity)
+
+    def _bordered(self, divide: Solver, coupling: Vector) -> Solver:
+        """The stacked system's solver, given M⁻¹ and borderᵀ·M⁻¹·border."""
+        border, count = self.system.border, len(self._hessian)
+        coupling[:count, :count] += self._hessian
+        schur = _or_nan(cholesky_solver(coupling))
+
+        def solve(wanted: Vector) -> Vector:
+            r = wanted[: self.samples]
+            unknowns = schur(border.T @ divide(r) + wanted[self.samples :])
+            return np.concatenate([divide(r - border @ unknowns), unknowns])
+
+        return solve
+
+    def _with_diagonal(self, entries: Vector) -> Solver:
+        return self._bordered(lambda r: r / entries, weighted_gram(self.system.border.T, 1 / entries))
+
+    @cached_property
+    def _exact(self) -> Solver:
+        if self.system.tall:
+            return self._with_diagonal(self.diagonal)
+        matrix, border = self.system.gram(self.curvature) + np.diag(self.diagonal), self.system.border
+        divide = _or_nan(cholesky_solver(matrix) if self.diagonal.all() else pivoted_solver(matrix))
+        return self._bordered(divide, border.T @ divide(border @ np.eye(border.shape[1])))
+
+    @cached_property
+    def _preconditioner(self) -> Solver:
+        """The solver for M's diagonal alone. It meets the border's equations exactly."""
+        slopes = np.ones(self.curvature.shape) if self.curvature.slopes is None else self.curvature.slopes
+        entries = self.diagonal + self.system.squares @ slopes
+        return self._with_diagonal(np.where(entries > 0, entries, typical(entries)))
+
+    def _times(self, stacked: Vector) -> Vector:
+        X, (dv, unknowns) = self.system.inner, np.split(stacked, [self.samples])
+        product = X @ self.curvature.times(X.T @ dv) + self.diagonal * dv + self.system.border @ unknowns
+        return np.append(product, np.zeros_like(unknowns))
+
+    def _iterate(self, wanted: Vector) -> Vector:
+        """Projected conjugate gradients: the start meets the border's equations, and every direction keeps them."""
+        of_samples = np.arange(len(wanted)) < self.samples
+        start = self._preconditioner(wanted * ~of_samples)
+        residual = (wanted - self._times(start) if start.any() else wanted) * of_samples
+        change, left = conjugate_gradients(self._times, residual, self._preconditioner, self.samples // 2)
+        if left is None and self.samples <= _MOST_SAMPLES:
+            self.system.iterative = False
+            return self._exact(wanted)
+        # The iterations don't see a residual that the border alone can remove.
+        return start + change + (0 if left is None else self._preconditioner(left) * ~of_samples)
+
+
+def _or_nan(solver: Solver | None) -> Solver:
+    return solver or (lambda values: values * np.nan)

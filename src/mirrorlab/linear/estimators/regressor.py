@@ -1,0 +1,104 @@
+"""Linear regression for scikit-learn."""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from mirrorlab.linear._numerics.arrays import Matrix, Vector, as_float64
+from mirrorlab.linear._numerics.features import Centred, without_offsets
+from mirrorlab.linear.estimators.base import LEAST_SQUARES, Certificate, EarlyStopping, Fit, MirrorModel
+from mirrorlab.linear.projection import project
+from mirrorlab.linear.results import INCONSISTENT, Solution
+from mirrorlab.linear.solver import solve
+
+# Features of smaller size come into play only after a plateau of up to hundreds of steps, along which the validation
+# error stays within this share of its least.
+_PLATEAU = 1e-3
+
+
+class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: ignore[misc]
+    """argmin ψ(w) among the least-squares fits of y = Xw + b, which is where mirror descent ends.
+
+    With fewer samples than features those fits are exact. With more, there is usually one, whatever ψ.
+    Features are taken in their own units, dense or sparse, and the intercept b is no part of ψ.
+
+    Args:
+        potential: ψ. None is PNorm(2).
+        alpha: above 0, minimize ‖Xw + b − y‖²/2 + alpha·ψ(w) instead. At q = 2 that is `Ridge(alpha)`.
+        fit_intercept: False holds b at 0.
+        early_stopping: run mirror descent, and keep the step with the least error on held-out samples.
+        validation_fraction: the share of the samples that it holds out.
+        n_iter_no_change: it stops after this many steps that are worse than the best.
+        max_iter: the most steps. A fit that needs more gives a ConvergenceWarning.
+        random_state: chooses the held-out samples.
+
+    Attributes:
+        coef_, intercept_: w and b. For a matrix y, they have a row for each of its columns.
+        converged_: True if w is the limit, which it is not after early stopping.
+        certificates_: one Certificate, with the status and the residuals.
+
+    >>> from mirrorlab import PNorm
+    >>> MirrorRegressor(PNorm(3)).fit([[0, 0], [1, 4]], [1, 10]).coef_.round(6)
+    array([1., 2.])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Early stopping holds out the rows of a group together. By default, a group is the copies of a row."""
+        rows, targets = self._training_data(X, y, y_numeric=True, multi_output=True)
+        targets = as_float64(targets, "y", 1, 2)
+        held = self._hold_out(rows, np.zeros(len(targets)), groups) if self.early_stopping else None
+        fit = self._fit(rows, targets, held)
+        self.coef_, self.intercept_ = fit.w.T, fit.intercept
+        self._conclude([fit])
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        return self._scores(X)
+
+    def _fit(self, X: Matrix, y: Vector, held: NDArray[np.bool_] | None) -> Fit:
+        if held is not None:
+            X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
+        centre, level = X.mean(axis=0) * self.fit_intercept, y.mean(axis=0) * self.fit_intercept
+        data, psi = without_intercept(X, y) if self.fit_intercept else (X, y), self._potential()
+        if held is not None:
+
+            def validation_error(w: Vector, _: float) -> float:
+                return float(np.mean((X_held @ w + (level - centre @ w) - y_held) ** 2))
+
+            stopping = EarlyStopping(validation_error, self.n_iter_no_change, self.max_iter, _PLATEAU)
+            fit = stopping.choose(_as_fit(solve(*data, psi, max_iter=self.max_iter, callback=stopping, gradual=True)))
+        elif self.alpha:
+            fit = _as_fit(solve(*data, psi, max_iter=self.max_iter, regularization=1 / self.alpha))
+        else:
+            fit = _as_fit(project(*data, psi, max_iter=self.max_iter))
+        return fit._replace(intercept=level - centre @ fit.w)
+
+
+def without_intercept(X: Matrix, y: Vector) -> tuple[Matrix, Vector]:
+    """A system with the same w, and no b."""
+    if sparse.issparse(X):
+        return Centred(without_offsets(X)[0]), without_offsets(y)[0]
+    return _contrasts(X), _contrasts(y)
+
+
+def _contrasts(values: Vector) -> Vector:
+    """n − 1 orthonormal combinations of the rows in which a constant cancels: the centred rows, reflected.
+
+    The n centred rows are dependent only up to rounding, and an exact fit would magnify that.
+    """
+    if len(values) == 1:
+        return np.zeros_like(values)
+    rest = values[1:] - values[0]  # a constant feature becomes exactly zero
+    root = math.sqrt(len(values))
+    rest -= rest.sum(axis=0) / (root * (root + 1))
+    return rest
+
+
+def _as_fit(found: Solution) -> Fit:
+    status = LEAST_SQUARES if found.status == INCONSISTENT else found.status
+    measures = {"feasibility": found.feasibility, "optimality": found.optimality}
+    return Fit(found.w, 0.0, Certificate(status, found.reason, found.iterations, measures))

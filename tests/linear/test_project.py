@@ -10,7 +10,7 @@ from references import Cosh
 from mirrorlab import Entropy, PNorm, Quadratic
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
-from mirrorlab.linear._numerics.system import System
+from mirrorlab.linear._numerics.system import Iterate, System
 from mirrorlab.linear.problems import Design
 
 both = pytest.mark.parametrize("method", [project, solve])
@@ -140,7 +140,7 @@ def test_masked_entries_are_not_taken_for_data():
 def test_the_certificate_rejects_a_fit_that_is_not_the_limit():
     X, y, _ = system("q3")
     w = np.linalg.pinv(X) @ y
-    judged = System(X, y, PNorm(3), None, 1e-10).conclude(w, w * np.abs(w), 1, X, "it ended")
+    judged = System(X, y, PNorm(3), None, 1e-10).conclude(point := Iterate(w, w * np.abs(w)), point, 1, "it ended", X)
     assert judged.feasibility < 1e-12
     assert judged.optimality > 0.01
     assert not judged.converged

@@ -13,7 +13,7 @@ from references import power
 from mirrorlab import PNorm
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
-from mirrorlab.linear._numerics import path
+from mirrorlab.linear._numerics import recorder
 from mirrorlab.linear.problems import Design
 
 SLOPES = {"squared": lambda r: r, "huber": lambda r: np.clip(r, -1, 1), "quartic": lambda r: r**3}
@@ -122,7 +122,7 @@ def test_a_regularized_limit_is_cvxpys_minimum(name):
     assert distance(run.w, w.value) < 1e-3
 
 
-def test_a_watched_path_passes_the_best_ridge_fit():
+def test_a_gradual_path_passes_the_best_ridge_fit():
     random = np.random.default_rng(0)
     X, planted = random.standard_normal((50, 60)) / np.arange(1, 61), random.standard_normal(60)
     y = X @ planted + 0.3 * random.standard_normal(50)
@@ -131,7 +131,7 @@ def test_a_watched_path_passes_the_best_ridge_fit():
         return np.sum(((w - planted) / np.arange(1, 61)) ** 2)
 
     ridge = min(risk(np.linalg.solve(X.T @ X + alpha * np.eye(60), X.T @ y)) for alpha in np.logspace(-3, 3, 50))
-    risks = [risk(w) for w in solve(X, y, PNorm(2), record=True).path.weights]
+    risks = [risk(w) for w in solve(X, y, PNorm(2), record=True, gradual=True).path.weights]
     assert min(risks) < 1.25 * ridge < risks[-1] / 2
 
 
@@ -140,11 +140,11 @@ def test_a_callback_stops_the_run_at_an_iterate_that_can_be_had_again():
     seen = {}
     run = solve(X, y, PNorm(3), callback=lambda iteration, w: seen.update({iteration: w}) or iteration == 4)
     assert (list(seen), run.status) == ([1, 2, 3, 4], "stopped short")
-    assert run.w.tolist() == seen[4].tolist() == solve(X, y, PNorm(3), gradual=True, max_iter=4).w.tolist()
+    assert run.w.tolist() == seen[4].tolist() == solve(X, y, PNorm(3), max_iter=4).w.tolist()
 
 
 def test_a_long_record_is_thinned(monkeypatch):
-    monkeypatch.setattr(path, "_MOST_STEPS", 10)
+    monkeypatch.setattr(recorder, "_MOST_STEPS", 10)
     run = solve(*system("q2")[:2], PNorm(2), lr=1e-3, max_iter=50, record=True)
     assert run.path.iterations == [0, 8, 16, 24, 32, 40, 48, 50]
     assert run.path.weights[-1].tolist() == run.w.tolist()

@@ -75,7 +75,8 @@ def column_sizes(X: Matrix) -> Vector:
 
 def typical(sizes: Vector) -> float:
     """The median of those that are not 0."""
-    return float(np.quantile(sizes[sizes > 0], 0.5, method="lower")) if sizes.any() else 1.0
+    positive = sizes[sizes > 0]
+    return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 1.0
 
 
 def without_offsets(X: Matrix) -> tuple[Matrix, Vector]:

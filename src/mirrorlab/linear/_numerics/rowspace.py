@@ -44,6 +44,10 @@ class RowSpace:
             vector = vector - self.basis.T @ (self.basis @ vector)
         return vector
 
+    def multipliers(self, vector: Vector) -> Vector:
+        """The v for which Xᵀv is nearest to `vector`."""
+        return self.whitener.T @ (self.basis @ vector)
+
     def slack_gram(self, softness: Vector) -> Vector:
         """whitener · diag(softness) · whitenerᵀ."""
         return weighted_gram(self.whitener, softness)

@@ -61,9 +61,11 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
 def _doubts(system: System, point: Iterate) -> Vector:
     """How far each feature's weights could move, given the error in z."""
     w, z, _ = point
-    moved, sizes = z - system.z0, column_sizes(stored(system.X))
+    moved, rows, sizes = z - system.z0, system.rows, column_sizes(stored(system.X))
     shares = np.where(sizes > EMPTY * typical(sizes), np.minimum(sizes / typical(sizes), 1), 0)
-    error = np.abs(system.rows.outside(moved)) + _ROUNDING * np.abs(moved).max() * (np.ones_like(z).T * shares).T
+    # Taking off a combination of X's own rows first shows the rounding in the basis too.
+    stray = np.abs(rows.outside(moved - system.X.T @ rows.multipliers(moved)))
+    error = stray + (stray.max() + _ROUNDING * np.abs(moved).max()) * (np.ones_like(z).T * shares).T
     error *= np.random.default_rng(0).choice([-1, 1], z.shape)  # a potential that couples weights may ignore a pattern
     doubts = np.maximum(np.abs(system.maps.inverse(z + error) - w), np.abs(system.maps.inverse(z - error) - w))
     return np.nan_to_num(doubts.reshape(len(w), -1).max(axis=1), nan=np.inf)

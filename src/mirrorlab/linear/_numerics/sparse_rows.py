@@ -83,7 +83,10 @@ class WideSparseRows(RowSpace):
         return least_squares(self.basis, residual)[0]
 
     def outside(self, vector: Vector) -> Vector:
-        return vector - self.basis.T @ least_squares(self.basis.T, vector)[0]
+        return vector - self._X.T @ self.multipliers(vector)
+
+    def multipliers(self, vector: Vector) -> Vector:
+        return self.whitener @ least_squares(self.basis.T, vector)[0]
 
     def newton_solver(self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None) -> Solver:
         softness = np.zeros(len(self._lengths)) if softness is None else softness

@@ -7,9 +7,10 @@ from references import power
 
 from mirrorlab import Entropy, PNorm
 from mirrorlab.errors import InputError
-from mirrorlab.linear import descend, descent, project, solve
-from mirrorlab.linear._numerics import arrays, rowspace
-from mirrorlab.linear._numerics.symmetric import symmetric_product
+from mirrorlab.linear import descend, project, solve
+from mirrorlab.linear._numerics import arrays
+from mirrorlab.linear._numerics.gram import weighted_gram
+from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear.problems import Design, Problem
 
 
@@ -33,9 +34,7 @@ def test_q_2_reaches_the_projection_of_the_start(batch_size):
 
 
 @pytest.mark.parametrize("batch_size", [0, 1, 4])
-def test_runs_in_one_batch_and_in_threads_end_as_they_do_alone(batch_size, monkeypatch):
-    monkeypatch.setattr(descent, "_THREAD_WORK", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+def test_runs_in_one_batch_end_as_they_do_alone(batch_size):
     problems = [Design(weights=21, start_deviation=0.5).draw(samples, seed=0) for samples in (2, 6, 15)]
     runs = [(problem, PNorm(q), 0.01 / q, 0.99, int(10 * q)) for q in (1.5, 2, 2.5) for problem in problems]
     *columns, seeds = zip(*runs, strict=True)
@@ -45,33 +44,18 @@ def test_runs_in_one_batch_and_in_threads_end_as_they_do_alone(batch_size, monke
         np.testing.assert_allclose(curve.losses, alone.losses, rtol=1e-9)
 
 
-@given(st.integers(1, 70))
-def test_the_symmetric_product_reads_its_arrays_at_each_call(size):
-    random = np.random.default_rng(size)
-    X, vector, out = random.normal(size=(3, size)), np.zeros(size), np.full(size, np.nan)
-    multiply = symmetric_product(X.T @ X, vector, out)
-    vector[:] = random.normal(size=size)
-    multiply()
-    np.testing.assert_allclose(out, X @ vector @ X, atol=1e-11)
-    with pytest.raises(ValueError, match="contiguous float64"):
-        symmetric_product(X.T @ X, vector.astype(np.float32), out)
-
-
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_work_in_pieces_and_threads_gives_the_same_answers(order, monkeypatch):
+def test_work_in_pieces_gives_the_same_answers(order, monkeypatch):
     X, y, start = Design(weights=300, rows="gaussian").draw(10, seed=0)
     problem = Problem(np.asarray(X, order=order), y, start)
     [whole] = descend([problem], PNorm(1.5), [0.1], [0.99], 70)
     limit = solve(X, y, PNorm(3)).w
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(arrays, "_PIECE_ENTRIES", 700)
-    monkeypatch.setattr(rowspace, "_THREAD_ENTRIES", 1)
-    monkeypatch.setattr(rowspace, "_BAND", 4)
     np.testing.assert_allclose(descend([problem], PNorm(1.5), [0.1], [0.99], 70)[0].w, whole.w, rtol=1e-9)
     np.testing.assert_allclose(solve(problem.X, y, PNorm(3)).w, limit, rtol=1e-7)
     weights = np.maximum(start, 0)
     with arrays.numerics():
-        np.testing.assert_allclose(rowspace.weighted_gram(problem.X, weights), X * weights @ X.T, atol=1e-15)
+        np.testing.assert_allclose(weighted_gram(problem.X, weights), X * weights @ X.T, atol=1e-15)
 
 
 @pytest.mark.parametrize("loss", ["squared", "quartic"])
@@ -90,7 +74,7 @@ def test_a_large_start_does_not_send_the_entropy_s_dual_far_below_zero(loss, bat
 def test_the_power_of_an_array_is_that_of_a_tensor(q):
     z = np.append(np.geomspace(1e-30, 1e30, 50) * (-1) ** np.arange(50), [0, np.inf, np.nan])
     with arrays.numerics():
-        found = arrays.Maps(PNorm(q), len(z)).inverse(z)
+        found = Maps(PNorm(q), z.shape).inverse(z)
     np.testing.assert_allclose(found, PNorm(q).inverse(torch.from_numpy(z)), rtol=1e-15, atol=1e-300)
 
 

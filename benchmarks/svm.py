@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.timing import race, show
-from mirrorlab.linear._numerics.arrays import log_spaced
 from mirrorlab.linear.svm import descend_dual
+from mirrorlab.stats import log_spaced
 from mirrorlab.studies.early_termination import Settings, Split, draw
 
 PENALTY = 1e-5

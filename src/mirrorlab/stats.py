@@ -72,8 +72,3 @@ def paired_gap(
 def log_spaced(last: int, most: int) -> list[int]:
     """Up to `most` different counts from 1 to `last`, evenly spaced on a log scale."""
     return np.unique(np.geomspace(1, last, most).round().astype(int)).tolist()
-
-
-def finite(value: float) -> float | None:
-    """JSON has no NaN or infinity."""
-    return float(value) if math.isfinite(value) else None

@@ -91,7 +91,7 @@ def classify(
 class _Run:
     def __init__(self, X: Matrix, loss: NormalizedLoss, maps: Maps, tol: float) -> None:
         self.loss, self.maps, self.tol, self.everyone = loss, maps, tol, np.arange(X.shape[0])
-        self.X, self.offsets = without_offsets(X) if loss.intercept else (X, np.zeros(maps.shape))
+        self.X, self.offsets = without_offsets(X) if loss.intercept else (X, np.zeros(X.shape[1], np.float64))
         self.stepper, self.sizes = ImplicitStep(self.X, maps, loss), column_sizes(self.X)
         self.point = self.stepper.at_dual(maps.start(None)[1])
         self.total = 0.0  # of the samples' multipliers in z
@@ -143,9 +143,7 @@ class _Run:
                 if (growth := growth / 4) < 1e-8:
                     return "rounding error stopped it"
                 continue
-            change = math.log1p(
-                norm(point.loss.margins - near.loss.margins) / (norm(near.loss.margins) or 1.0)
-            )
+            change = math.log1p(norm(point.loss.margins - near.loss.margins) / (norm(near.loss.margins) or 1.0))
             growth = min(growth * min(stride / (change or 1e-9), 2.5), 7.0)
             self.point, self.total, near, reached = point, rate * point.loss.shares.sum(), point, rate
             yield self.step(rate)

@@ -73,11 +73,13 @@ def max_margin(
                 check_inverse(psi, torch.from_numpy(w.copy()))
                 status, reason = CONVERGED, f"{np.sum(point.surplus < 1e-6 * at)} samples hold the margin"
             else:
-                ending = f"max_iter = {max_iter} was reached" if method.iterations == max_iter else "Newton's method stalled"
+                ending = (
+                    f"max_iter = {max_iter} was reached" if method.iterations == max_iter else "Newton's method stalled"
+                )
                 status, reason = STOPPED_SHORT, f"{ending} (gap {gap:.1e})"
         margin = margin_in_norm(labels * (rows @ w + b), w, psi)
-    w, z, b = same_kind(w.copy(), X), same_kind(z.copy(), X), same_kind(b, X) if b.ndim else float(b)
-    return Separator(w, z, b, margin, gap, status, reason, method.iterations)
+    w, z, offset = same_kind(w.copy(), X), same_kind(z.copy(), X), same_kind(b, X) if b.ndim else float(b)
+    return Separator(w, z, offset, margin, gap, status, reason, method.iterations)
 
 
 class _Flattened(Potential):

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from mirrorlab.linear.problems import Vector
 from mirrorlab.linear.projection import project
-from mirrorlab.potentials import PNorm, Potential
+from mirrorlab.potentials import Potential
 
 IDENTITY_TOLERANCE = 1e-10  # the identity is exact, so this is room for float64's rounding alone
-LIMIT_TOLERANCE, STEEP_LIMIT_TOLERANCE = 1e-6, 1e-3
+LIMIT_TOLERANCE = 1e-6
 
 Function = Callable[[Tensor], Tensor]
 
@@ -78,11 +78,6 @@ def exact_limit(X: Vector, y: Vector, psi: Potential, w0: Vector | None = None) 
     """
     found = project(X, y, psi, w0)
     return found.w if found.converged else np.full(X.shape[1], math.nan)
-
-
-def limit_tolerance(psi: Potential) -> float:
-    """Above q = 3, z = |w|^(q−1) keeps few of a small weight's digits beside those of a large one."""
-    return STEEP_LIMIT_TOLERANCE if isinstance(psi, PNorm) and psi.q > 3 else LIMIT_TOLERANCE
 
 
 def step_bound(X: Vector, psi: Potential, duals: Vector) -> float:

@@ -114,10 +114,10 @@ class _Run:
         length = self._advance(move, direction, residual, self.precondition is not None, stiffness)
         if system.regularization:
             self.slack = self.slack + length / system.regularization * multipliers
-        if self.aim is not None and self.slopes is not None:
-            if self.slopes.max() * (rounding := self._rounding()) > 0.1 * system.tolerance * norm(self.w):
-                self.z = self.maps.snap(self.z, self.aim, rounding)
-                self.w = self.maps.inverse(self.z)
+        rounding, negligible = self._rounding(), 0.1 * system.tolerance * norm(self.w)
+        if self.aim is not None and self.slopes is not None and self.slopes.max() * rounding > negligible:
+            self.z = self.maps.snap(self.z, self.aim, rounding)
+            self.w = self.maps.inverse(self.z)
         self._measure()
         return length, length * multipliers
 

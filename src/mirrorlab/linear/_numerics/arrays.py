@@ -47,7 +47,9 @@ def as_float64(value: Array, name: str, *dimensions: int) -> Vector:
 
 
 def check_shape(shape: tuple[int, ...], name: str, *dimensions: int) -> None:
-    require(len(shape) in dimensions, f"the shape of {name}", shape, f"{'- or '.join(map(str, dimensions))}-dimensional")
+    require(
+        len(shape) in dimensions, f"the shape of {name}", shape, f"{'- or '.join(map(str, dimensions))}-dimensional"
+    )
     require(0 not in shape, f"the shape of {name}", shape, "non-empty")
 
 

@@ -157,8 +157,8 @@ class InteriorPoint:
             return self.y * found.v, wanted_surplus - surplus - surplus / alpha * self.y * found.v, found.z, found.b
 
         d_alpha, d_surplus, *_ = direction(np.zeros_like(alpha))
-        length, gap = min(_room(alpha, d_alpha), _room(surplus, d_surplus), 1), alpha @ surplus
-        fall = min((alpha + length * d_alpha) @ (surplus + length * d_surplus) / gap, 1) ** 3
+        length, gap = min(_room(alpha, d_alpha), _room(surplus, d_surplus), 1), dot(alpha, surplus)
+        fall = min(dot(alpha + length * d_alpha, surplus + length * d_surplus) / gap, 1) ** 3
         # The products must not vanish before the errors that the map's curvature and rounding leave in the margins.
         fall = min(max(fall, (0.01 * np.ptp(shortfall + surplus) + 1e-13 * self.at) * total / gap), 1)
         d_alpha, d_surplus, dz, db = direction((fall * gap / len(alpha) - length * d_alpha * d_surplus) / alpha)

@@ -55,7 +55,7 @@ class NewtonSystem:
             columns = X if self.tall else X[:, self.in_border]
             self.border = np.hstack([columns, E]) if dense else sparse.hstack([columns, sparse.csr_array(E)], "csr")
             if not self.tall:
-                self.inner = scaled_columns(X, 1.0 - np.isin(np.arange(features), self.in_border))
+                self.inner = scaled_columns(X, np.isin(np.arange(features), self.in_border, invert=True).astype(float))
         self._gram: tuple[Curvature, Vector] | None = None
 
     @cached_property

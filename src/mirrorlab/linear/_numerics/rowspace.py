@@ -52,7 +52,9 @@ class RowSpace:
         """whitener · diag(softness) · whitenerᵀ."""
         return weighted_gram(self.whitener, softness)
 
-    def newton_solver(self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None) -> Solver | None:
+    def newton_solver(
+        self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None
+    ) -> Solver | None:
         """The inverse of basis · (curvature + damping) · basisᵀ + `slack_gram`. None if that is singular."""
         rank = self.basis.shape[0]
         added = damping * np.eye(rank) + (0 if softness is None else self.slack_gram(softness))

@@ -131,7 +131,9 @@ class MirrorModel(BaseEstimator):  # type: ignore[misc]
         alpha: Any = self.alpha
         require(isinstance(alpha, Real) and 0 <= float(alpha) < math.inf, "alpha", alpha, "finite and at least 0")
         require(not (alpha and self.early_stopping), "alpha", alpha, "0 with early_stopping, which takes its place")
-        require(isinstance(self._potential(), Potential), "potential", self.potential, "a Potential, such as PNorm(1.1)")
+        require(
+            isinstance(self._potential(), Potential), "potential", self.potential, "a Potential, such as PNorm(1.1)"
+        )
 
     def _training_data(self, X: ArrayLike, y: ArrayLike, **options: bool) -> tuple[Matrix, NDArray[Any]]:
         self._check_settings()

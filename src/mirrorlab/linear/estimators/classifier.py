@@ -92,7 +92,13 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
             lambda w, b: np.logaddexp(0, -y_held * (X_held @ w + b)).mean(), self.n_iter_no_change, self.max_iter
         )
         run = classify(
-            X[~held], y[~held], psi, intercept=self.fit_intercept, max_iter=self.max_iter, callback=stopping, gradual=True
+            X[~held],
+            y[~held],
+            psi,
+            intercept=self.fit_intercept,
+            max_iter=self.max_iter,
+            callback=stopping,
+            gradual=True,
         )
         return stopping.choose(_as_fit(run))
 

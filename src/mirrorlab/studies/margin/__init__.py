@@ -107,7 +107,7 @@ def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tup
         stride = math.ceil(count / _MOST_RECORDED)
         found = classify(X, y, psi, loss=loss, lr=lr, decay=decay, max_iter=count, record=stride)
     else:
-        found = classify(X, y, psi, loss=loss, record=True)
+        found = classify(X, y, psi, loss=loss, record=True, gradual=True)
     assert found.path is not None
     last = len(found.path.iterations) - 1
     kept = log_spaced(last, _CURVE_POINTS) if last else [0]

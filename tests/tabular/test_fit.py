@@ -11,14 +11,14 @@ import pandas as pd
 import pytest
 from conftest import ROOT, shell
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LassoCV
+from sklearn.linear_model import LassoCV, Ridge
 from sklearn.model_selection import KFold
 
 from mirrorlab import PNorm
 from mirrorlab.app.commands.fit import fit, predict
 from mirrorlab.errors import InputError
 from mirrorlab.linear import MirrorClassifier, MirrorRegressor
-from mirrorlab.tabular import baselines
+from mirrorlab.tabular import baselines, penalty
 from mirrorlab.tabular.comparison import Comparison, Score
 from mirrorlab.tabular.folds import find_groups, split
 from mirrorlab.tabular.model import Model
@@ -122,6 +122,8 @@ def test_odd_paths_and_names_work_and_stay_text(spectra):
         ([*FIT, "two", "words"], "Put quotes"),
         ([*FIT, "folds=1"], "folds must be"),
         ([*FIT, "scale=maybe"], "scale must be a valid boolean"),
+        ([*FIT, "alpha=-1"], "alpha must be cv, or a number"),
+        ([*FIT, "alpha=auto"], "alpha must be cv, or a number"),
         ([*FIT, "out=a", "out=b"], "given twice"),
         ([*FIT, "out=new.csv"], "is a file"),
         ([*FIT, "potential=l7"], "unknown potential"),
@@ -192,10 +194,10 @@ def test_tiny_and_degenerate_tables_are_fitted(content, early):
     assert np.isfinite(pd.read_csv("fit/coefficients.csv")["coefficient"]).all()
 
 
-@pytest.mark.parametrize("scale", [False, True])
-def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, scale):
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"alpha": "cv"}])
+def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, options):
     X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
-    settings, groups = FitSettings(table="", target="y", scale=scale), np.arange(30)
+    settings, groups = FitSettings(table="", target="y", **options), np.arange(30)
     samples = [
         Samples("y", list(spectra)[1:], X, each, None, Notation(","), []) for each in (y, np.append(y[:-1], 500))
     ]
@@ -371,6 +373,35 @@ def test_a_model_comes_back_exactly_or_is_refused(change, message):
     store(**change)
     with pytest.raises(InputError, match=message):
         Model.load(path)
+
+
+def test_alpha_at_q_2_is_that_of_ridge(spectra):
+    fit([*FIT, "alpha=3.5", "folds=0"])
+    expected = Ridge(3.5).fit(spectra.to_numpy()[:24, 1:], spectra["octane"][:24]).coef_
+    np.testing.assert_allclose(pd.read_csv("fit/coefficients.csv")["coefficient"], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("q", "unit"), [(1.1, 1e-3), (2, 1), (3, 1e3)])
+def test_the_candidates_for_alpha_go_from_no_fit_to_the_exact_one_in_any_units(spectra, q, unit):
+    X, y = unit * spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
+    largest, *_, least = penalty.candidates(X, y, PNorm(q))
+    assert MirrorRegressor(PNorm(q), alpha=largest).fit(X, y).score(X, y) < 0.1
+    assert MirrorRegressor(PNorm(q), alpha=least).fit(X, y).score(X, y) > 1 - 1e-8
+
+
+def test_alpha_is_chosen_with_copies_kept_together(spectra, monkeypatch):
+    pd.concat([spectra[:8]] * 2).to_csv("twice.csv", index=False)
+    copies, real = [], MirrorRegressor.fit
+
+    def counting(self, X, y):
+        copies.append(set(np.unique(y, return_counts=True)[1]))
+        return real(self, X, y)
+
+    monkeypatch.setattr(MirrorRegressor, "fit", counting)
+    fit(["table=twice.csv", "target=octane", "alpha=cv", "folds=0"])
+    assert len(copies) > 5
+    assert set.union(*copies) == {2}
+    assert json.loads(Path("fit/certificate.json").read_text())["alpha"] > 0
 
 
 def test_the_shipped_example_is_fitted_and_predicted(capsys):

@@ -1,5 +1,6 @@
 """The fit to a user's samples, and its cross-validated error beside that of ridge and lasso."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,10 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import ThreadpoolController
 
+from mirrorlab.errors import InputError
 from mirrorlab.linear.estimators import Certificate, MirrorClassifier, MirrorRegressor
 from mirrorlab.potentials import Potential
-from mirrorlab.tabular import baselines
-from mirrorlab.tabular.folds import Folds, Indices
+from mirrorlab.tabular import baselines, penalty
+from mirrorlab.tabular.folds import Folds, Indices, split
 from mirrorlab.tabular.model import error_of, predictions
 from mirrorlab.tabular.reading.numerals import Numbers
 from mirrorlab.tabular.samples import Samples
@@ -32,6 +34,7 @@ class Fit:
     intercepts: Numbers
     finished: bool
     certificates: tuple[Certificate, ...] = ()
+    alpha: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -77,18 +80,41 @@ class Comparison:
         return replace(fit, coefficients=fit.coefficients / deviations)
 
     def _mirror_descent(self, X: Numbers, y: NDArray[Any], groups: Indices) -> Fit:
-        kind = MirrorClassifier if self.samples.has_classes else MirrorRegressor
-        estimator = kind(self.potential, early_stopping=self.settings.early_stopping, random_state=self.settings.seed)
+        alpha = self._best_alpha(X, y, groups) if self.settings.alpha == "cv" else self.settings.alpha
+        return self._penalized(alpha, X, y, groups)
+
+    def _best_alpha(self, X: Numbers, y: NDArray[Any], groups: Indices) -> float:
+        """By inner folds of the rows that it is given, which keep groups together as the outer folds do."""
+        if not (folds := split(y, groups, baselines.INNER_FOLDS, self.settings.seed)):
+            raise InputError("alpha=cv needs more independent rows or groups to choose from. Give alpha a number")
+
+        def error_at(alpha: float) -> float:
+            score = _score("", partial(self._penalized, alpha), X, y, groups, folds)
+            return math.inf if score.unfinished else score.error
+
+        return penalty.search(penalty.candidates(X, _as_numbers(y)[0], self.potential), error_at)
+
+    def _penalized(self, alpha: float, X: Numbers, y: NDArray[Any], groups: Indices) -> Fit:
+        kind, settings = MirrorClassifier if self.samples.has_classes else MirrorRegressor, self.settings
+        estimator = kind(
+            self.potential, alpha=alpha, early_stopping=settings.early_stopping, random_state=settings.seed
+        )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the certificates tell
             estimator.fit(X, y)
         certificates = tuple(estimator.certificates_)
         finished = all(certificate.finished for certificate in certificates)
-        return Fit(np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_), finished, certificates)
+        return Fit(np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_), finished, certificates, alpha)
 
 
 def classes_of(y: NDArray[Any]) -> list[str]:
     """Sorted, and empty for a regression."""
     return np.unique(y).tolist() if y.dtype.kind == "U" else []
+
+
+def _as_numbers(y: NDArray[Any]) -> list[Numbers]:
+    """A regression's target, or classes as ±1, each against the rest."""
+    classes = classes_of(y)
+    return [np.where(y == name, 1.0, -1.0) for name in (classes if len(classes) > 2 else classes[1:])] or [y]
 
 
 def _score(name: str, method: Method, X: Numbers, y: NDArray[Any], groups: Indices, folds: Folds) -> Score:
@@ -107,9 +133,8 @@ def _score(name: str, method: Method, X: Numbers, y: NDArray[Any], groups: Indic
 def _baseline(
     method: Callable[[Numbers, Numbers, Indices], baselines.Line], X: Numbers, y: NDArray[Any], groups: Indices
 ) -> Fit:
-    """Classes are fitted as ±1, each against the rest."""
-    classes = classes_of(y)
-    targets = [np.where(y == name, 1.0, -1.0) for name in (classes if len(classes) > 2 else classes[1:])] or [y]
     with _THREAD_POOLS.limit(limits=1):  # the lasso runs its folds in threads, which compete with those of BLAS
-        coefficients, intercepts, converged = zip(*(method(X, target, groups) for target in targets), strict=True)
+        coefficients, intercepts, converged = zip(
+            *(method(X, target, groups) for target in _as_numbers(y)), strict=True
+        )
     return Fit(np.array(coefficients), np.array(intercepts), all(converged))

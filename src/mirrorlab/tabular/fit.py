@@ -24,6 +24,7 @@ from mirrorlab.tabular.settings import OUTPUTS, FitSettings
 @dataclass(frozen=True)
 class _CertificateFile:
     potential: dict[str, Any]
+    alpha: float
     scale: bool
     early_stopping: bool
     seed: int
@@ -42,6 +43,8 @@ def fit_samples(samples: Samples, potential: Potential, name: str, settings: Fit
 
     comparison = Comparison(samples, groups, potential, settings)
     fit, classes = comparison.fit(), classes_of(samples.y)
+    if settings.alpha == "cv":
+        print(f"Cross-validation chose alpha={fit.alpha:g}.")
     for place, certificate in enumerate(fit.certificates):
         if not certificate.finished:
             raise InputError(f"the fit with {name} did not converge, so nothing was written: {certificate}")
@@ -89,7 +92,9 @@ def _write(result: FitResult) -> None:
         | {name: float(value) if np.isfinite(value) else None for name, value in each.measures.items()}
         for owner, each in zip(owners, result.fit.certificates, strict=True)
     ]
-    certificates = _CertificateFile(model.potential, settings.scale, settings.early_stopping, settings.seed, fits)
+    certificates = _CertificateFile(
+        model.potential, result.fit.alpha, settings.scale, settings.early_stopping, settings.seed, fits
+    )
     with ExitStack() as stack:  # no file takes its place until all are written
         coefficients, certificate, scores, report, saved = map(stack.enter_context, map(replacing, settings.outputs))
         _write_coefficients(coefficients, model)

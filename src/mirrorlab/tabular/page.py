@@ -180,5 +180,6 @@ def _certificate(result: FitResult) -> Section:
         finding = f"The {len(rows)} fits, each of one class against the rest, ended as: {statuses}."
     table = Table("certificate", header, rows, _CLASSIFIER_TERMS if classes else _REGRESSOR_TERMS)
     shown = result.settings.model_dump(include={"scale", "early_stopping", "seed"})
+    chosen = " (chosen by cross-validation)" * (result.settings.alpha == "cv")
     used = ", ".join(f"{key}={str(value).lower()}" for key, value in shown.items())
-    return Section("Certificate", finding, [table, f"Settings: {used}."])
+    return Section("Certificate", finding, [table, f"Settings: alpha={result.fit.alpha:g}{chosen}, {used}."])

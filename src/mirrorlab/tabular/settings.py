@@ -2,10 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from mirrorlab.errors import InputError, require
 
@@ -52,6 +61,7 @@ class FitSettings(TableSettings):
     ignore: tuple[str, ...] = Field((), description="columns that are not features, with commas between them")
     keep: tuple[str, ...] = Field((), description="columns that are features, although they look like row numbers")
     groups: str = Field("", description="a column that is the same for replicates, which then share a fold")
+    alpha: float | Literal["cv"] = Field(0, description="the penalty: 0 fits exactly, and cv chooses it")
     scale: bool = Field(False, description="divide each feature by its standard deviation")
     early_stopping: bool = Field(False, description="stop where the error on held-out rows is least")
     folds: int = Field(5, ge=0, description="of the cross-validation; 0 skips it")
@@ -59,6 +69,15 @@ class FitSettings(TableSettings):
 
     def model_post_init(self, _: object) -> None:
         require(self.folds != 1, "folds", self.folds, "0, or at least 2")
+        require(not (self.alpha and self.early_stopping), "alpha", self.alpha, "0 with early_stopping=true")
+
+    @field_validator("alpha", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        with suppress(ValidationError):
+            if (alpha := validate(value)) == "cv" or alpha >= 0:
+                return alpha
+        raise InputError(f"alpha must be cv, or a number that is at least 0, got {value!r}")
 
     @property
     def outputs(self) -> list[Path]:

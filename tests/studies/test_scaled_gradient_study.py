@@ -35,9 +35,9 @@ def test_the_claims_hold_and_the_section_quotes_the_result(repeats, changes):
 
 def test_the_least_norm_fit_misses_the_unseen_directions_and_skew_makes_it_worse():
     settings = settings_of("scaled_gradient")
-    _, [claim], skew = study._skew([study.draw(settings, seed) for seed in range(40)], [1, 1e4])
-    assert skew.test_errors["unrelated"][:, 0].mean() == pytest.approx(1 - 50 / 100, abs=0.03)
-    assert claim.holds
+    found = study._skew([study.draw(settings, seed) for seed in range(40)], [1, 1e4])
+    assert found.data.test_errors["unrelated"][:, 0].mean() == pytest.approx(1 - 50 / 100, abs=0.03)
+    assert found.claims[0].holds
 
 
 def test_runs_that_stop_short_are_named_in_the_finding(monkeypatch):

@@ -6,6 +6,7 @@ from made_up import PUBLISHED, networks, run_fields
 from scipy import stats
 
 from mirrorlab.deep.result import Result, Zeros
+from mirrorlab.report.export import rendered
 from mirrorlab.studies.networks import accuracy, generalization, nearest, optimizers, section, weights
 from mirrorlab.studies.networks.results import Distance
 
@@ -115,3 +116,9 @@ def test_the_nearest_interpolator_claim_names_where_it_fails():
     assert [case.holds for case in nearest.tabulate(results).across_potentials] == [True, False]
     assert verdicts(nearest, results) == ["fails", "not tested"]
     assert "1 of 2 cases, failing under l2" in nearest.claims(results)[0].evidence
+
+
+def test_a_folders_name_is_never_read_as_maths():
+    results = networks({"l2": [90]}, images="folder $_$")
+    for plate in (accuracy.section(results).parts[-1], weights.section(results).parts[0]):
+        assert b"folder" in rendered(plate.figure, "svg")

@@ -8,7 +8,7 @@ from mirrorlab.deep.result import Epoch, Result
 from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Mean, Number, listed
-from mirrorlab.report.drawing import colour, grid, mark_empty
+from mirrorlab.report.drawing import colour, grid, mark_empty, plain
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.networks.results import (
     PUBLISHED_IMAGES,
@@ -119,7 +119,7 @@ def curves_plate(name: str, results: NetworkResults, series: Sequence[tuple[str,
         else:
             mark_empty(panel)
     keys = [Line2D([], [], color=color, label=label) for label, _, color in series]
-    figure.legend(handles=keys, title=results.heading, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(handles=keys, title=plain(results.heading), loc="outside upper center", ncols=4, frameon=False)
     caption = (
         f"Training on {results.study.images}, one line for each seed. Solid runs all met the same training target, "
         f"so a gap in {results.held_out} error comes from which fit they found, or from chance. Dashed runs did not "

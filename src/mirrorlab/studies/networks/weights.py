@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from mirrorlab.deep.result import Pruned, Result
 from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.report.cells import Cell, Number, listed
-from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty
+from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty, plain
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.stats import pool
 from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, PUBLISHED_IMAGES, NetworkResults, finite, fitted
@@ -68,7 +68,7 @@ def _pruning_plate(results: NetworkResults, curves: dict[str, list[Pruned]]) -> 
         percents, accuracies = [row.percent for row in rows], [row.accuracy for row in rows]
         panel.plot(percents, accuracies, marker="o", color=colour(name), label=results.label(name))
     panel.set(xlabel="convolution weights set to zero (%)", ylabel=f"{results.held_out} accuracy (%)")
-    panel.set_title(results.heading, fontsize=11)
+    panel.set_title(plain(results.heading), fontsize=11)
     panel.legend(frameon=False)
     caption = (
         "Accuracy after the smallest convolution weights of the whole network are set to zero, with no retraining "
@@ -97,7 +97,7 @@ def weights_plate(results: NetworkResults) -> Plate:
         ("batchnorm", "BatchNorm (%)", _start_and_end),
     )
     figure, panels = grid(len(rows), len(results.names), 6.2, sharex="row", sharey="row")
-    figure.suptitle(results.heading, fontsize=11)
+    figure.suptitle(plain(results.heading), fontsize=11)
     trained = {name: runs for name in results.names if (runs := finite(results.runs(name)))}
     for row, (kind, title, draw) in zip(panels, rows, strict=True):
         row[0].set(ylabel=title, xscale="log")

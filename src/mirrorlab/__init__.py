@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Potential,
         PowerThreshold,
         Quadratic,
+        Spectral,
     )
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "PowerThreshold",
     "Quadratic",
     "SparseSMD",
+    "Spectral",
 ]
 _HOMES = dict.fromkeys(("RMD", "SMD", "Mirrored", "SparseSMD"), "optim")
 

@@ -42,7 +42,8 @@ class Batch:
         self.params, first = list(slots), next(iter(slots.values()))
         self.potential, self.first_velocity = potential, first_velocity
         self.device, self.dual_dtype = first.weights.device, potential.dual_dtype(first.weights.dtype)
-        self.fused = kernels.can_compile_for(self.device) if group["fused"] is None else group["fused"]
+        worth_compiling = not potential.costly and kernels.can_compile_for(self.device)
+        self.fused = worth_compiling if group["fused"] is None else group["fused"]
         self.sharded = any(map(is_sharded, self.params))
         self.has_domain = type(potential).check is not Potential.check
         self.hashes: dict[int, int] = {}
@@ -67,7 +68,8 @@ class Batch:
             for slot, grad in block.visit(grads):
                 watch = group["watch_weights"] and dual_gives_weights(slot, rule)
                 # Looking for edits triples a step's arithmetic. A GPU has that to spare, and a CPU first asks a hash.
-                hashing = watch and not on_accelerator(self.device)
+                # So does a GPU under a costly potential, whose decomposition makes the host wait anyway.
+                hashing = watch and (self.potential.costly or not on_accelerator(self.device))
                 if hashing:
                     watch = _hash(slot.weights) != self.hashes.get(id(slot))
                 if watch:
@@ -126,4 +128,4 @@ def _as_given(number: Number) -> Number:
 
 
 def _hash(tensor: Tensor) -> int:
-    return xxh3_64_intdigest(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return xxh3_64_intdigest(tensor.reshape(-1).view(torch.uint8).cpu().numpy().data)

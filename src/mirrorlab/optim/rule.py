@@ -66,6 +66,9 @@ def adopt_edits(slot: Slot, rule: Rule) -> None:
     assert z is not None
     expected = psi.inverse(z)
     agree = _equal(expected.to(w.dtype), w)
+    if rule.potential.costly:  # a decomposition rounds differently on another device or number of threads
+        rounding = torch.finfo(w.dtype).eps * w.abs() + 256 * torch.finfo(z.dtype).eps * expected.abs().max()
+        agree = (expected - w).abs() <= rounding
     if slot.origin is not None:  # an edit is no part of the change that training made, so it moves the origin
         slot.origin.copy_(torch.where(agree, slot.origin, w - (expected - slot.origin)))
     else:

@@ -11,6 +11,7 @@ from mirrorlab.potentials.matrices import Grouped, MatricesOnly
 from mirrorlab.potentials.pnorm import PNorm
 from mirrorlab.potentials.power_threshold import PowerThreshold
 from mirrorlab.potentials.quadratic import Quadratic
+from mirrorlab.potentials.spectral import Spectral
 
 __all__ = [
     "ElasticNet",
@@ -24,11 +25,13 @@ __all__ = [
     "PowerThreshold",
     "Quadratic",
     "Scaled",
+    "Spectral",
     "rebuild",
 ]
 
 _FULLY_DESCRIBED = {
-    kind.__name__: kind for kind in (PNorm, Hypentropy, Entropy, ElasticNet, PowerThreshold, Grouped, MatricesOnly)
+    kind.__name__: kind
+    for kind in (PNorm, Hypentropy, Entropy, ElasticNet, PowerThreshold, Grouped, MatricesOnly, Spectral)
 }
 
 

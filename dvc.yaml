@@ -8,6 +8,8 @@ stages:
     always_changed: true
     params:
       - params.yaml:
+    deps:
+      - conf
     outs:
       - results/config
 

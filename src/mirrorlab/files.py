@@ -19,7 +19,6 @@ from mirrorlab.errors import InputError, validated
 
 FORMAT = 1
 T = TypeVar("T")
-Record = dict[str, Any]
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -92,20 +91,8 @@ def read_model(
         raise InputError(f"can't read {path}: {error}") from error
 
 
-def write_json(path: Path, record: Record, indent: int | None = 1) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False) + "\n")
-
-
-def read_json(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"can't read {path}: {error}") from error
-    return without_format(record, path)
-
-
 def write_arrays(path: Path, arrays: Arrays) -> None:
-    stored: Record = {"format": FORMAT, **arrays}
+    stored: dict[str, Any] = {"format": FORMAT, **arrays}
     with replacing(path) as scratch:
         np.savez(scratch, **stored)
 
@@ -116,20 +103,14 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
             arrays = dict(stored)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"can't read {path}: {error}") from error
-    return without_format(arrays, path)
+    if (found := arrays.pop("format", None)) != FORMAT:
+        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {FORMAT}")
+    return arrays
 
 
-def without_format(record: object, path: Path) -> Record:
-    """The content of a stored record, once its format is known to be one that we read."""
-    version = record.pop("format", None) if isinstance(record, dict) else None
-    if not isinstance(record, dict) or version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this mirrorlab reads format {FORMAT}")
-    return record
-
-
-def flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The values of a nested record, under keys such as "train.lr"."""
-    for key, value in record.items():
+def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of nested mappings, under keys such as "train.lr"."""
+    for key, value in nested.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key}.")
         else:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import os
 import re
 import shutil
@@ -19,23 +18,21 @@ import yaml
 from conftest import ROOT, environment, shell
 from mlflow import MlflowClient
 
-from mirrorlab.app.commands import publish
 from mirrorlab.app.comparison.groups import collect
 from mirrorlab.deep import load_model
-from mirrorlab.errors import RunFailed
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
 
 def copy_checkout(folder):
-    for name in ("conf", "src"):
+    for name in ("conf", "src", "published"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     (folder / ".dvc").mkdir()
     for name in ("dvc.yaml", "README.md", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
         shutil.copy(ROOT / name, folder / name)
     params = yaml.safe_load((ROOT / "params.yaml").read_text())
     params.update(study="quick", device="cpu", potentials=["l2", "linf"], prune_percents=[50], repeats=2)
-    params.update(optimizers=["adam"], studies={"scaled_gradient": {"repeats": 2}})
+    params.update(optimizers=["adam"], studies={"scaled_gradient": {"repeats": 2}, "recovery": {"repeats": 1}})
     params["train"].update(width=4, epochs=1, target_accuracy=1)
     params["synthetic"].update(samples=[10, 100])
     params["linear"].update(iterations=100)
@@ -103,7 +100,7 @@ def test_the_report_is_one_captioned_file(checkout):
     summary = json.loads((checkout / "results/summary.json").read_text())
     assert (summary["study"], summary["data"], summary["scaled"]) == ("quick", "digits", True)
     assert [row["holds"] for row in summary["nearest"]["across_starts"]] == [True] * 4
-    assert list(summary["studies"]) == ["scaled_gradient"]
+    assert list(summary["studies"]) == ["scaled_gradient", "recovery"]
 
 
 def test_the_pipelines_runs_can_be_compared(checkout):
@@ -178,7 +175,17 @@ def test_an_edit_reruns_only_what_uses_it(checkout):
     edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
     edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
     expected = {"configure", "linear@linf", "train@linf", "distances", "studies", "baseline@adam", "report"}
-    assert stages_run(shell("dvc", "repro", cwd=checkout)) == expected
+    output = shell("dvc", "repro", cwd=checkout)
+    assert stages_run(output) == expected
+    assert "Unchanged: recovery\n" in output
+
+
+def test_an_edit_to_a_users_own_potential_reruns_its_stage(checkout):
+    (checkout / "mine.py").write_text("from mirrorlab import PNorm\nclass Own(PNorm):\n    version = 1\n")
+    edit(checkout / "conf/potential/linf.yaml", "name: linf", "name: linf\n_target_: mine.Own")
+    shell("dvc", "repro", "linear@linf", "linear@l2", cwd=checkout)
+    edit(checkout / "mine.py", "version = 1", "version = 22")
+    assert stages_run(shell("dvc", "repro", "linear@linf", "linear@l2", cwd=checkout)) == {"configure", "linear@linf"}
 
 
 def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
@@ -188,12 +195,12 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     lines = (published / "cifar10.csv").read_text().splitlines()
     assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
     *paper, fast = csv.DictReader(lines)
-    assert (len(paper), fast["study"]) == (4, "fast")
+    assert ([run["together"] for run in paper], fast["study"], fast["together"]) == (["4"] * 4, "fast", "1")
     assert f"| {fast['test_accuracy']} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
     assert "test_accuracy" not in (published / "tuning/tune-l2-x1.json").read_text()
     assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
 
-    edit(folder / "conf/study/fast.yaml", "flip: true", "flip: false")
+    edit(folder / "conf/study/fast.yaml", "crop_padding: 4", "crop_padding: 3")
     words = ["python", "-m", "src.publish", "--rehearse", "--collect"]
     stale = subprocess.run(words, cwd=folder, env=environment(), capture_output=True, text=True)
     assert "fast-l2-0.json was made with other settings" in stale.stderr
@@ -201,22 +208,4 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     hidden = {**environment(), "CUDA_VISIBLE_DEVICES": ""}
     refusal = subprocess.run(["python", "-m", "src.publish"], cwd=folder, env=hidden, capture_output=True, text=True)
     assert (refusal.returncode, "no CUDA GPU" in refusal.stderr) == (1, True)
-    assert not (folder / "published").exists()
-
-
-def test_a_long_piece_waits_its_turn_and_a_failed_benchmark_stops_nothing(tmp_path):
-    calls = []
-
-    def make(file, deadline):
-        calls.append(file.stem)
-        if calls == ["long"]:
-            raise publish.OutOfTime
-        if file.stem == "speed":
-            raise RunFailed("speed failed")
-
-    pieces = {name: publish.Piece(tmp_path / f"{name}.json", make) for name in ("long", "speed", "short")}
-    with pytest.raises(RunFailed, match="speed failed"):
-        publish._work_through(pieces, math.inf)
-    assert calls == ["long", "speed", "short", "long"]
-    with pytest.raises(KeyboardInterrupt, match="long, speed, short to do"):
-        publish._work_through(pieces, 0)
+    assert files_in(folder / "published") == files_in(ROOT / "published")

@@ -1,0 +1,51 @@
+"""The order of the publishing command's pieces, and what a call that is cut short leaves."""
+
+import math
+
+import pytest
+from commands import enter
+
+from mirrorlab.app import runner
+from mirrorlab.app.commands import publish
+from mirrorlab.app.signals import Paused
+from mirrorlab.errors import RunFailed
+
+
+@pytest.fixture
+def publisher(tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
+    made = publish.Publisher(None, "0123abc", rehearse=True)
+    made.scratch, made.folder = tmp_path, tmp_path / "published"
+    return made
+
+
+def test_the_published_protocol_goes_first_and_shares_the_device(publisher):
+    pieces, names = publisher.pieces(), publisher.base.potentials
+    assert [piece.file.stem for piece in pieces[:8]] == [f"{s}-{name}-0" for s in ("paper", "fast") for name in names]
+    assert [len({piece.group for piece in four}) for four in (pieces[:4], pieces[4:8])] == [1, 4]
+    assert all(piece.words[-1].endswith(".py") for piece in pieces if piece.file.stem.startswith("checks"))
+    assert all(piece.job.train.validation for piece in pieces if piece.file.stem.startswith("tune"))
+
+
+def test_a_call_that_is_cut_short_records_the_runs_that_ended(publisher, monkeypatch):
+    def only_the_first(jobs, *rest):
+        runner.run_jobs(jobs[:1], *rest)
+        raise Paused
+
+    monkeypatch.setattr(publish, "run_jobs", only_the_first)
+    with pytest.raises(Paused):
+        publisher.work_through(publisher.pieces(), math.inf)
+    [study] = publisher.recorded()
+    assert [(run.config.study, run.config.potential.name, run.code_version) for run in study.networks] == [
+        ("paper", "l1", "0123abc")
+    ]
+    with pytest.raises(Paused, match="Time is up"):
+        publisher.work_through(publisher.pieces(), 0)
+
+
+@pytest.mark.parametrize(("words", "goes_on"), [(["no_such_benchmark"], True), (["pytest", "--no-such"], False)])
+def test_a_failed_check_ends_the_call_and_a_failed_benchmark_does_not(publisher, tmp_path, words, goes_on):
+    pieces = [publish.Command(tmp_path / "first.txt", words), publish.Command(tmp_path / "next.txt", ["platform"])]
+    with pytest.raises(RunFailed, match="first failed"):
+        publisher.work_through(pieces, math.inf)
+    assert [piece.file.exists() for piece in pieces] == [False, goes_on]

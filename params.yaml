@@ -1,7 +1,7 @@
 # Read by `dvc repro`, `dvc exp run -S` and `python -m src.train` alike. A null leaves the value to
 # conf/study/ or to the hardware. docs/training.md and docs/linear.md explain every key.
 study: auto # paper with a CUDA GPU, else quick. Or name one: quick, paper, fast
-potentials: [l1, l2, l3, linf] # files in conf/potential/
+potentials: [l1, l2, l3, linf] # files in conf/potential/, or module.Class
 optimizers: [adam, adagrad] # files in conf/optimizer/, whose networks are set beside those of l2
 studies: null # every file in conf/studies/. Or some: [limits, margin], or {margin: {repeats: 5}} to change values
 seed: 0

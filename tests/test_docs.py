@@ -7,7 +7,6 @@ import shlex
 import shutil
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 from commands import enter, mirrorlab
@@ -65,11 +64,7 @@ def cut_down(settings):
 def test_the_commands_of_a_page_run(name, tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch)
     exec("\n".join(blocks("data.md", "python")), {})  # makes photos/ and nets.py
-    spectra = (
-        pd.DataFrame(np.random.default_rng(0).normal(size=(20, 30))).add_prefix("nm").rename(columns={"nm0": "octane"})
-    )
-    for file in ("spectra.csv", "new.csv"):
-        spectra.to_csv(file)
+    shutil.copytree(ROOT / "examples", "examples", dirs_exist_ok=True)
     for line in "\n".join(blocks(name, "sh")).replace("\\\n", "").splitlines():
         words = shlex.split(line, comments=True)
         text = " ".join(words)

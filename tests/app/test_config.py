@@ -11,6 +11,7 @@ from dvc.utils.hydra import apply_overrides
 from omegaconf import OmegaConf
 
 from mirrorlab.app.config import compose, register
+from mirrorlab.app.config.potentials import compose_potential
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.stages import configure
 from mirrorlab.deep.datasets import DataSettings
@@ -66,7 +67,7 @@ def test_auto_follows_the_hardware(monkeypatch, gpu, study):
 
 def test_auto_is_settled_where_a_job_runs_and_not_where_it_is_submitted(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    register()  # on the login node: submitit carries Hydra's store to the job, which composes again
+    register([])  # on the login node: submitit carries Hydra's store to the job, which composes again
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         assert hydra.compose("config").study.name == "paper"
@@ -79,6 +80,19 @@ def test_auto_is_settled_where_a_job_runs_and_not_where_it_is_submitted(monkeypa
 )
 def test_digits_are_mirrored_only_on_request(study, words, flip):
     assert compose([f"study={study}", *words.split()]).train.flip is flip
+
+
+def test_a_potential_needs_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fileless.py").write_text("from mirrorlab import PNorm\nclass Own(PNorm): ...")
+    for settings in (
+        compose(["potential=fileless.Own", "+potential.q=3"]).potential,
+        compose_potential("fileless.Own", ["potential.q=3"]),
+    ):
+        assert (type(settings.build()).__name__, settings.build().q) == ("Own", 3)
+        assert settings.config().source_hash
+    with pytest.raises(InputError, match=r"Own can't take potential\.p=3"):
+        compose_potential("fileless.Own", ["potential.p=3"])
 
 
 def test_each_potential_can_have_its_own_rate():

@@ -19,8 +19,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from mirrorlab.app import signals
-from mirrorlab.app.config import CONF
 from mirrorlab.app.console import say
+from mirrorlab.app.paths import CONF
 from mirrorlab.deep.checkpoint import first_free
 
 # Environment variables through which the process that launches tells its workers.

@@ -14,7 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mirrorlab.app import launchers, signals
-from mirrorlab.app.config import checked, config_errors, refuse_lists, register
+from mirrorlab.app.config import checked, config_errors, register
 from mirrorlab.app.config.settings import Settings
 from mirrorlab.app.console import say, warn
 from mirrorlab.app.paths import CONF, checkpoints, new_folder
@@ -54,8 +54,7 @@ def main() -> None:
     with short_errors(), launchers.launching():
         try:
             with config_errors():
-                refuse_lists(sys.argv[1:])
-                register()
+                register(sys.argv[1:])
                 job()
         except Exception as error:
             if signals.stop_requested():

@@ -14,13 +14,12 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mirrorlab.app.config.potentials import CLASS_PATH, class_file
 from mirrorlab.app.config.settings import DATA_NAMES, Settings
 from mirrorlab.app.config.studies import with_study_files
 from mirrorlab.app.paths import CONF, HOME, study_names
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, validated
-
-__all__ = ["CONF", "checked", "compose", "config_errors", "refuse_lists", "register"]
 
 OmegaConf.register_new_resolver("data_named", lambda title: DATA_NAMES.get(title, title), replace=True)
 # A resolver, so that a job which is sent to a cluster looks at its own node, and not at the login node.
@@ -28,9 +27,8 @@ OmegaConf.register_new_resolver("study_here", lambda: "paper" if torch.cuda.is_a
 
 
 def compose(overrides: Sequence[str]) -> Settings:
-    refuse_lists(overrides)
     with config_errors():
-        register()
+        register(overrides)
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
             return checked(hydra.compose("config", list(overrides)))
 
@@ -39,8 +37,9 @@ def checked(config: DictConfig) -> Settings:
     return validated(Settings, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
-def register() -> None:
+def register(overrides: Sequence[str]) -> None:
     """Give Hydra the parts of conf/config.yaml's defaults list that are not files in conf/."""
+    _refuse_lists(overrides)
     params = _without_nulls(OmegaConf.to_container(OmegaConf.load(HOME / "params.yaml")))
     for key, example in (("potential", "[l1, linf]"), ("optimizer", "[adam]")):
         if key in params:
@@ -57,6 +56,8 @@ def register() -> None:
     store.store("auto", {"defaults": [{"/study@_global_": "${study_here:}"}]}, group="study")
     store.store("schema", _defaults())
     store.store("params", params)
+    for path in CLASS_PATH.findall(" ".join(word for word in overrides if word.startswith("potential="))):
+        store.store(path, class_file(path), group="potential")
 
 
 def _defaults() -> dict[str, Any]:
@@ -75,7 +76,7 @@ def _without_nulls(node: Any) -> Any:
     return {key: _without_nulls(value) for key, value in node.items() if value is not None}
 
 
-def refuse_lists(overrides: Sequence[str]) -> None:
+def _refuse_lists(overrides: Sequence[str]) -> None:
     """Hydra would merge the files of potential=[l1,l2] into one."""
     for override in overrides:
         if found := re.match(r"\+*(potential|study|data|optimizer)=\[", override):

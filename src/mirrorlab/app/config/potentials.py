@@ -1,5 +1,6 @@
 """From a file in conf/potential/ to a Potential."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,6 +18,7 @@ from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
 
 FOLDER = CONF / "potential"
+CLASS_PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")  # module.Class, which names a potential that has no file
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)]  # names become file names
 
 
@@ -74,15 +76,20 @@ def build(config: PotentialConfig | Mapping[str, Any]) -> Potential:
         raise InputError(f"{kind.__name__} can't take {given}: {error}") from error
 
 
+def class_file(path: str) -> dict[str, str]:
+    """What the file of the potential module.Class would hold."""
+    return {"name": path, "_target_": path}
+
+
 def compose_potential(name: str, overrides: Sequence[str] = ()) -> PotentialSettings:
     """One potential without the rest of the config. `overrides` are such as potential.q=4."""
     # A user's own files may lie in the current folder. As with Hydra's --config-dir, they replace none of ours.
     files = {path.stem: path for folder in (Path("conf/potential"), FOLDER) for path in folder.glob("*.yaml")}
-    if name not in files:
-        raise InputError(f"unknown potential {name!r}: choose from {', '.join(sorted(files))}")
+    if name not in files and not CLASS_PATH.fullmatch(name):
+        raise InputError(f"unknown potential {name!r}: choose from {', '.join(sorted(files))}, or module.Class")
     try:
-        file = OmegaConf.create({"potential": OmegaConf.load(files[name])})
-        for override in overrides:
+        file = OmegaConf.create({"potential": OmegaConf.load(files[name]) if name in files else class_file(name)})
+        for override in overrides if name in files else ():  # without a file, the class refuses what it does not know
             if (key := override.partition("=")[0]).removeprefix("potential.").partition(".")[0] not in file.potential:
                 raise InputError(f"unknown key {key!r}")
         node = OmegaConf.to_container(OmegaConf.merge(file, OmegaConf.from_dotlist(list(overrides))).potential)

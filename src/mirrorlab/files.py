@@ -19,6 +19,7 @@ from mirrorlab.errors import InputError, validated
 
 FORMAT = 1
 T = TypeVar("T")
+Record = dict[str, Any]
 Arrays = Mapping[str, NDArray[Any]]
 
 

@@ -94,8 +94,8 @@ def checkout(tmp_path_factory):
 def test_the_report_is_one_captioned_file(checkout):
     page = (checkout / "results/report.html").read_text(encoding="utf-8")
     figures = len(list(checkout.glob("results/figures/*.png")))
-    assert page.count('src="data:image/png') >= page.count("<figcaption>") >= figures > 7
-    assert re.search("Changed from study=quick: .*epochs=1, .*lr=0.02", page)
+    assert page.count('src="data:image/png') >= page.count("<figcaption><b>Figure") >= figures > 7
+    assert re.search("Changed: .*epochs=1, .*lr=0.02", page)
     assert not re.search("https?://", page)
     summary = json.loads((checkout / "results/summary.json").read_text())
     assert (summary["study"], summary["data"], summary["scaled"]) == ("quick", "digits", True)
@@ -127,8 +127,9 @@ def test_mlflow_has_every_run_and_the_figures(checkout, monkeypatch):
         "linf q=10 n=100 (stopped short)",
     } <= set(runs)
     assert any(name.startswith("adam seed=1") for name in runs)
-    attached = {artifact.path for artifact in client.list_artifacts(runs["report"].info.run_id, "figures")}
-    assert attached == {f"figures/{file.name}" for file in checkout.glob("results/figures/*.png")}
+    for folder in ("figures", "tables"):
+        attached = {artifact.path for artifact in client.list_artifacts(runs["report"].info.run_id, folder)}
+        assert attached == {f"{folder}/{file.name}" for file in checkout.glob(f"results/{folder}/*")}
 
 
 def test_push_and_pull_restore_the_results_in_a_fresh_clone(checkout, tmp_path):
@@ -170,7 +171,7 @@ def test_a_run_by_hand_agrees_with_the_pipeline_and_leaves_it_alone(checkout):
 
 def test_an_edit_reruns_only_what_uses_it(checkout):
     edit(checkout / "conf/potential/linf.yaml", "q: 10.0", "q: 8.0")
-    edit(checkout / "src/mirrorlab/report/page.html", "Read this first", "Note")
+    edit(checkout / "src/mirrorlab/report/page.html", "the details", "more")
     edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
     edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
     edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
@@ -196,7 +197,7 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
     *paper, fast = csv.DictReader(lines)
     assert ([run["together"] for run in paper], fast["study"], fast["together"]) == (["4"] * 4, "fast", "1")
-    assert f"| {fast['test_accuracy']} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
+    assert f"{float(fast['test_accuracy']):.2f} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
     assert "test_accuracy" not in (published / "tuning/tune-l2-x1.json").read_text()
     assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
 

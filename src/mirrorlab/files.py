@@ -19,7 +19,6 @@ from mirrorlab.errors import InputError, validated
 
 FORMAT = 1
 T = TypeVar("T")
-Record = dict[str, Any]
 Arrays = Mapping[str, NDArray[Any]]
 
 

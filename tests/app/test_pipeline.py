@@ -194,7 +194,7 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     shell("python", "-m", "src.publish", "--rehearse", "tune-l2-x1", "paper-*", "fast-l2-0", cwd=folder)
     published = folder / "runs/rehearsal/published"
     lines = (published / "cifar10.csv").read_text().splitlines()
-    assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit"
+    assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit,status,together"
     *paper, fast = csv.DictReader(lines)
     assert ([run["together"] for run in paper], fast["study"], fast["together"]) == (["4"] * 4, "fast", "1")
     assert f"{float(fast['test_accuracy']):.2f} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")

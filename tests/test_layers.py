@@ -50,6 +50,7 @@ def test_imports_point_one_way():
     [
         ("from mirrorlab import *; from mirrorlab.linear import *", {"hydra", "mlflow", "matplotlib"}),
         ("import mirrorlab.app.cli", {"torch", "numpy", "hydra", "mlflow"}),
+        ("import mirrorlab.app.commands.publish", {"dvc", "mlflow"}),
     ],
 )
 def test_an_import_loads_no_more_than_it_needs(code, unwanted):

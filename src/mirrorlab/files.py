@@ -83,7 +83,7 @@ def read_model(
     except (OSError, ValueError) as error:
         raise InputError(f"can't read {path}: {error}") from error
     found = fields.pop("format", None) if isinstance(fields, dict) else None
-    if found not in range(1 if upgrade else version, version + 1):
+    if not isinstance(found, int) or found not in range(1 if upgrade else version, version + 1):
         raise InputError(f"{path} has format {found}, and this mirrorlab reads format {version}")
     try:
         return validated(kind, upgrade(fields, found) if upgrade and found != version else fields)

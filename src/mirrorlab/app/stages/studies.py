@@ -17,8 +17,8 @@ from mirrorlab.app.stages import run_stage
 from mirrorlab.files import read_model, write_text
 
 # The code that any study may compute with, besides its own folder. tests/test_layers.py checks that this is all.
-LIBRARY = ("*.py", "app/stages/study.py", "studies/*.py", "deep/**/*.py", "linear/**/*.py", "optim/**/*.py")
-LIBRARY += ("potentials/**/*.py",)
+LIBRARY = ["*.py", "app/stages/study.py", "studies/*.py"]
+LIBRARY += [f"{package}/**/*.py" for package in ("deep", "linear", "optim", "potentials")]
 
 
 @dataclass(frozen=True)

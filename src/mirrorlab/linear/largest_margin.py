@@ -9,10 +9,11 @@ from torch import Tensor
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, numerics, same_kind
-from mirrorlab.linear._numerics.features import entries, without_offsets
-from mirrorlab.linear._numerics.interior_point import InteriorPoint
+from mirrorlab.linear._numerics.features import centred, entries, without_offsets
+from mirrorlab.linear._numerics.interior_point import InteriorPoint, Point
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.margins import as_labelled, margin_in_norm
+from mirrorlab.linear.projection import project
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Potential
@@ -67,9 +68,13 @@ def max_margin(
             status, reason = NOT_SEPARABLE, "no weights in ψ's domain give every sample that margin"
         else:
             point, gap = found
+            settled = _settle_small_weights(method, point) if method.steep and gap <= _EXACT else point
+            point = settled or point
             w, z = point.w.reshape(shape), point.z.reshape(shape)
             b = point.b.reshape(b.shape) - offsets @ w if intercept else b
-            if gap <= _EXACT:
+            if settled is None:
+                status, reason = STOPPED_SHORT, "rounding error hides the smallest weights"
+            elif gap <= _EXACT:
                 check_inverse(psi, torch.from_numpy(w.copy()))
                 status, reason = CONVERGED, f"{np.sum(point.surplus < 1e-6 * at)} samples hold the margin"
             else:
@@ -80,6 +85,26 @@ def max_margin(
         margin = margin_in_norm(labels * (rows @ w + b), w, psi)
     w, z, offset = same_kind(w.copy(), X), same_kind(z.copy(), X), same_kind(b, X) if b.ndim else float(b)
     return Separator(w, z, offset, margin, gap, status, reason, method.iterations)
+
+
+def _settle_small_weights(method: InteriorPoint, point: Point) -> Point | None:
+    """Above q = 2, small weights change ψ too little for a duality gap to show them, but `project` finds them.
+
+    This goes to the least ψ that keeps the scores of the samples on the margin. One that blocks the way joins them.
+    """
+    X, E, w, b = method.X, method.E, point.w, point.b
+    held, free_intercept = point.surplus < _EXACT * method.at, E.shape[1] == 1
+    while held.any():
+        rows = centred(X[held]) if free_intercept else X[held]
+        if not (found := project(rows, rows @ w, method.maps.psi)).converged:
+            return None
+        new_b = b + np.mean(X[held] @ (w - found.w)) * free_intercept
+        before, after = (method.y * (X @ each_w + E @ each_b) for each_w, each_b in ((w, b), (found.w, new_b)))
+        if not (blocking := ~held & (after < np.minimum(before, method.at) - _EXACT * method.at)).any():
+            return point._replace(w=found.w, z=found.z, b=new_b)
+        shares = np.where(blocking, np.maximum(before - method.at, 0) / (before - after), np.inf)
+        w, b, held = w + shares.min() * (found.w - w), b + shares.min() * (new_b - b), held | (shares == shares.min())
+    return point
 
 
 class _Flattened(Potential):

@@ -97,6 +97,22 @@ def without_offsets(X: Matrix) -> tuple[Matrix, Vector]:
     return X, offsets
 
 
+def centred(values: Matrix, like: Matrix = None) -> Matrix:
+    """Features in which an intercept cancels, or targets to go with the features `like`.
+
+    The n centred rows are dependent only up to rounding, which an exact fit would magnify. So dense ones are
+    reflected into n − 1 orthonormal combinations.
+    """
+    if sparse.issparse(values):
+        return Centred(without_offsets(values)[0])
+    if sparse.issparse(like) or len(values) == 1:
+        return without_offsets(values)[0]
+    rest = values[1:] - values[0]  # a constant feature becomes exactly zero
+    root = np.sqrt(len(values))
+    rest -= rest.sum(axis=0) / (root * (root + 1))
+    return rest
+
+
 def scaled_columns(X: Matrix, factors: Vector) -> Matrix:
     """X · diag(factors), of the same kind as X."""
     if isinstance(X, Centred):

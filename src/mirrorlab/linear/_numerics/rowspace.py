@@ -48,6 +48,10 @@ class RowSpace:
         """The v for which Xᵀv is nearest to `vector`."""
         return self.whitener.T @ (self.basis @ vector)
 
+    def column_space(self) -> Matrix:
+        """Well-conditioned columns that span those of X."""
+        return np.linalg.qr(self.loadings)[0]
+
     def slack_gram(self, softness: Vector) -> Vector:
         """whitener · diag(softness) · whitenerᵀ."""
         return weighted_gram(self.whitener, softness)

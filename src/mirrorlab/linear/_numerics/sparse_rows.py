@@ -42,7 +42,7 @@ class TallSparseRows(RowSpace):
         kept = values > _RANK_TOLERANCE * values[-1]
         basis, mix = tall_basis(vectors.T[kept], divisors(sizes))
         basis[:, sizes == 0] = 0
-        self._mix = (mix / values[kept]) @ vectors.T[kept]
+        self._mix, self._to_orthonormal = (mix / values[kept]) @ vectors.T[kept], vectors[:, kept] / values[kept] ** 0.5
         loadings = aslinearoperator(X) @ aslinearoperator(basis.T)
         super().__init__(basis, loadings, aslinearoperator(self._mix) @ aslinearoperator(self._even.T))
 
@@ -54,6 +54,9 @@ class TallSparseRows(RowSpace):
             cross = np.outer(means, X.T @ weights - weights.sum() / 2 * means)
             gram -= cross + cross.T
         return gram
+
+    def column_space(self) -> Matrix:
+        return aslinearoperator(self._even) @ aslinearoperator(self._to_orthonormal)
 
     def slack_gram(self, softness: Vector) -> Vector:
         return self._mix @ self._column_gram(softness) @ self._mix.T
@@ -69,9 +72,11 @@ class WideSparseRows(RowSpace):
         intercept = np.ones((X.shape[0], int(isinstance(X, Centred))))
         self._system = NewtonSystem(stored(X), intercept, diagonal_curvature=True, soft=False)
 
+    def column_space(self) -> Matrix:
+        return scaled_columns(self._X, 1 / divisors(column_sizes(stored(self._X))))
+
     def target(self, y: Vector) -> Vector:
-        even = scaled_columns(self._X, 1 / divisors(column_sizes(stored(self._X))))
-        target = self.whitener @ y
+        even, target = self.column_space(), self.whitener @ y
         # Rows at unit length find an exact fit soonest. If there is none, least squares weighs them as they are.
         for rows, wanted in ((aslinearoperator(self.whitener) @ aslinearoperator(even), target), (even, y)):
             w, finished = least_squares(rows, wanted)

@@ -188,7 +188,7 @@ class System:
 
     def _least_loss(self, residual: Vector) -> Vector:
         """From the residual of least squares to that of least loss, by Newton's method."""
-        axes = aslinearoperator(np.linalg.qr(self.rows.loadings)[0] if isinstance(self.X, np.ndarray) else self.X)
+        axes = aslinearoperator(self.rows.column_space())
         for _ in range(500):
             roots = np.sqrt(self.loss.curvature(residual) + 1e-8 * self.loss.weight(residual) + 1e-300)
             weighted = aslinearoperator(sparse.diags_array(roots)) @ axes

@@ -10,10 +10,10 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from mirrorlab.errors import InputError
 from mirrorlab.linear._numerics.arrays import Matrix, Vector
+from mirrorlab.linear._numerics.features import centred
 from mirrorlab.linear._numerics.margins import normalized_margin
 from mirrorlab.linear.classification import classify
 from mirrorlab.linear.estimators.base import Certificate, EarlyStopping, Fit, MirrorModel
-from mirrorlab.linear.estimators.regressor import without_intercept
 from mirrorlab.linear.largest_margin import max_margin
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.results import NOT_SEPARABLE, Separator
@@ -76,7 +76,7 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
         if isinstance(psi, Entropy) or psi.euclidean:
             return classify(X, y, psi, intercept=self.fit_intercept, max_iter=self.max_iter)
         run = classify(X, y, PNorm(2), intercept=self.fit_intercept, max_iter=self.max_iter)
-        rows = without_intercept(X, y)[0] if self.fit_intercept else X
+        rows = centred(X) if self.fit_intercept else X
         found = project(rows, rows @ run.w, psi, max_iter=self.max_iter)
         b = run.intercept + float(X.mean(axis=0) @ (run.w - found.w)) * self.fit_intercept
         run = replace(run, w=found.w, intercept=b, margin=normalized_margin(X, y, found.w, psi, b))

@@ -1,15 +1,13 @@
 """Linear regression for scikit-learn."""
 
-import math
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from mirrorlab.linear._numerics.arrays import Matrix, Vector, as_float64
-from mirrorlab.linear._numerics.features import Centred, without_offsets
+from mirrorlab.linear._numerics.features import centred
 from mirrorlab.linear.estimators.base import LEAST_SQUARES, Certificate, EarlyStopping, Fit, MirrorModel
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.results import INCONSISTENT, Solution
@@ -63,7 +61,7 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
         if held is not None:
             X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
         centre, level = X.mean(axis=0) * self.fit_intercept, y.mean(axis=0) * self.fit_intercept
-        data, psi = without_intercept(X, y) if self.fit_intercept else (X, y), self._potential()
+        data, psi = (centred(X), centred(y, like=X)) if self.fit_intercept else (X, y), self._potential()
         if held is not None:
 
             def validation_error(w: Vector, _: float) -> float:
@@ -76,26 +74,6 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
         else:
             fit = _as_fit(project(*data, psi, max_iter=self.max_iter))
         return fit._replace(intercept=level - centre @ fit.w)
-
-
-def without_intercept(X: Matrix, y: Vector) -> tuple[Matrix, Vector]:
-    """A system with the same w, and no b."""
-    if sparse.issparse(X):
-        return Centred(without_offsets(X)[0]), without_offsets(y)[0]
-    return _contrasts(X), _contrasts(y)
-
-
-def _contrasts(values: Vector) -> Vector:
-    """n − 1 orthonormal combinations of the rows in which a constant cancels: the centred rows, reflected.
-
-    The n centred rows are dependent only up to rounding, and an exact fit would magnify that.
-    """
-    if len(values) == 1:
-        return np.zeros_like(values)
-    rest = values[1:] - values[0]  # a constant feature becomes exactly zero
-    root = math.sqrt(len(values))
-    rest -= rest.sum(axis=0) / (root * (root + 1))
-    return rest
 
 
 def _as_fit(found: Solution) -> Fit:

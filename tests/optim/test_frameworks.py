@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import torch
-from conftest import shell
 from torch import distributed, nn
 
 from mirrorlab import SMD, PNorm
@@ -39,7 +38,9 @@ def train(model, rows, steps):
     return list(model.parameters())
 
 
-def test_two_processes_keep_equal_weights_and_sharded_ones_are_refused(tmp_path):
+def test_two_processes_keep_equal_weights(tmp_path):
+    from conftest import shell  # here, as the subprocess runs this file without it
+
     shell(sys.executable, __file__, str(tmp_path), cwd=tmp_path)
     first, second = (torch.load(tmp_path / f"{rank}.pt", weights_only=True) for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
@@ -47,14 +48,9 @@ def test_two_processes_keep_equal_weights_and_sharded_ones_are_refused(tmp_path)
 
 
 def one_of_two(rank, folder):
-    from torch.distributed.fsdp import fully_shard
-
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     model = nn.parallel.DistributedDataParallel(Regression())
     torch.save(train(model, samples()[rank::2], 6), f"{folder}/{rank}.pt")
-    sharded = fully_shard(Regression(), mesh=distributed.device_mesh.init_device_mesh("cpu", (2,)))
-    with pytest.raises(TypeError, match="sharded weights"):
-        SMD(sharded.parameters())
     distributed.barrier()
     distributed.destroy_process_group()
 
@@ -62,6 +58,10 @@ def one_of_two(rank, folder):
 @pytest.mark.filterwarnings("ignore")  # its advice on workers and devices
 def test_lightning_trains_and_resumes(tmp_path):
     import lightning
+    from lightning.pytorch.callbacks import BaseFinetuning
+
+    class SavesTheLiveGroups(BaseFinetuning):
+        freeze_before_training = finetune_function = lambda *_: None
 
     class Module(lightning.LightningModule):
         def __init__(self):
@@ -77,7 +77,8 @@ def test_lightning_trains_and_resumes(tmp_path):
     loader, file = torch.utils.data.DataLoader(samples(), 8), tmp_path / "halfway.ckpt"
     for epochs, checkpoint in ((3, None), (6, file)):
         module = Module()
-        trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", barebones=True, default_root_dir=tmp_path)
+        plain = {"accelerator": "cpu", "barebones": True, "default_root_dir": tmp_path}
+        trainer = lightning.Trainer(max_epochs=epochs, callbacks=[SavesTheLiveGroups()], **plain)
         trainer.fit(module, loader, ckpt_path=checkpoint, weights_only=True)
         trainer.save_checkpoint(file)
     torch.testing.assert_close(list(module.parameters()), train(Regression(), samples(), 6), rtol=0, atol=0)

@@ -12,6 +12,7 @@ from references import Cosh
 
 from mirrorlab import SMD, ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
 from mirrorlab.potentials import Scaled
+from mirrorlab.potentials.power import _log2
 
 qs = st.floats(1.01, 20)
 sizes = st.floats(1e-12, 100)
@@ -177,3 +178,17 @@ def test_docstring_examples(kind):
     outcome = doctest.testmod(sys.modules[kind.__module__])
     assert outcome.attempted
     assert not outcome.failed
+
+
+@given(st.floats(-44, 38))
+def test_the_logarithm_for_compiled_loops_is_good_to_float32(decade):
+    x = (10**decade * torch.linspace(1, 2, 101, dtype=torch.float64)).float()
+    torch.testing.assert_close(_log2(x).double(), x.double().log2(), rtol=2e-7, atol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("psi", "norm"),
+    [(PNorm(3), 91 ** (1 / 3)), (Hypentropy(0.1), 7), (ElasticNet(1), 5), (Quadratic([1, 2]), 41**0.5)],
+)
+def test_norms(psi, norm):
+    assert psi.norm(torch.tensor([3.0, -4.0])).item() == pytest.approx(norm)

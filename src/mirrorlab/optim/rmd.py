@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, distributed
 
 from mirrorlab.errors import InputError, require
+from mirrorlab.optim.residuals import residuals_of
 from mirrorlab.optim.smd import SMD
 from mirrorlab.potentials import PNorm
 
@@ -26,8 +27,8 @@ class RMD:
         optimizer: built already, and not yet given to a scheduler.
         samples: the size of the training set. For residuals of several outputs, (samples, outputs).
         loss_weight: λ. The smaller, the less closely the labels are fitted. Ridge's α is 1/λ.
-        signed: True for regression: calls take the residuals rᵢ of the loss r²/2. False for a loss with no sign to
-            lose, such as cross-entropy: calls take the losses. It has no default, as the wrong one gives a wrong fit.
+        signed: True for regression: calls take the residuals rᵢ of the loss r²/2. False: calls take the losses,
+            such as cross-entropy or a squared error.
 
     >>> w = torch.zeros(1, requires_grad=True)
     >>> optimizer = SMD([w], lr=0.5)
@@ -39,7 +40,7 @@ class RMD:
     >>> round(w.item(), 4)
     1.0
 
-    For a linear model with signed residuals the limit is exact, and otherwise it is approximate.
+    For a linear model with a squared error the limit is exact, and otherwise it is approximate.
     The method is that of Azizan, Lale and Hassibi (arXiv 2202.10788). Two things differ, and neither moves the
     limit: each sample of a batch keeps its own residual, and steps are damped so that no λ makes the slacks diverge.
     """
@@ -76,7 +77,8 @@ class RMD:
     @property
     def slacks(self) -> Tensor:
         """A copy of s. The samples with the largest slacks are those whose labels the model believes least."""
-        return self.parameter.detach() / math.sqrt(self.loss_weight)
+        slacks = self.parameter.detach() / math.sqrt(self.loss_weight)
+        return slacks if self.signed else slacks.abs()
 
     def __call__(self, losses: Tensor, indices: Tensor) -> Tensor:
         """The scalar to call `backward` on: the batch's mean of (rᵢ − sᵢ)²/2, damped. It falls towards 0.
@@ -89,7 +91,7 @@ class RMD:
         self._check(losses, indices)
         losses = losses.to(self.parameter.dtype)
         slacks = self.parameter[indices.to(self.parameter.device)] / math.sqrt(self.loss_weight)
-        misfit = (losses if self.signed else _root(losses)) - slacks.to(losses.device)
+        misfit = (losses if self.signed else residuals_of(losses)) - slacks.to(losses.device)
         # Dividing by B + η/λ in place of B keeps a slack from overshooting its residual.
         rate = self.optimizer.param_groups[0]["lr"]
         return misfit.square().sum() / (2 * (len(indices) + rate / self.loss_weight))
@@ -121,12 +123,6 @@ class RMD:
         require(saved.shape == shape, "samples", shape, f"{tuple(saved.shape)}, as in the saved state")
         self.loss_weight = state_dict["loss_weight"]
         self.parameter.detach().copy_(saved)
-
-
-def _root(losses: Tensor) -> Tensor:
-    """√(2L), with a gradient of 0 at L = 0, where the root's is infinite."""
-    fitted = losses <= 0
-    return (2 * losses.masked_fill(fitted, 1)).sqrt().masked_fill(fitted, 0)
 
 
 def _averaged_over_processes(gradient: Tensor) -> Tensor:

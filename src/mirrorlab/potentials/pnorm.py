@@ -13,19 +13,9 @@ from torch import Tensor
 
 from mirrorlab.errors import InputError
 from mirrorlab.potentials.base import Number, Potential, at_least_float32, exp_gap
+from mirrorlab.potentials.power import signed_power
 
 MIN_Q, MAX_Q = 1.01, 20.0
-
-
-def _signed_power(x: Tensor, exponent: Number) -> Tensor:
-    has_own_kernel = not isinstance(exponent, Tensor) and exponent in (0.5, 1.0, 2.0)
-    if has_own_kernel and exponent == 1:
-        return x.clone()
-    size = x.abs()
-    if has_own_kernel or x.dtype != torch.float32 or (x.requires_grad and torch.is_grad_enabled()):
-        return size.pow(exponent).copysign(x)
-    # Faster than pow in float32, and within a few roundings of it.
-    return size.log2_().mul_(exponent).exp2_().copysign_(x)
 
 
 @final
@@ -67,10 +57,10 @@ class PNorm(Potential):
 
     def mirror(self, w: Tensor) -> Tensor:
         narrow = self._in_step or 1.1 <= self.q <= 3
-        return _signed_power(at_least_float32(w) if narrow else w.double(), self._to_dual)
+        return signed_power(at_least_float32(w) if narrow else w.double(), self._to_dual)
 
     def inverse(self, z: Tensor) -> Tensor:
-        return _signed_power(at_least_float32(z), self._to_weights)
+        return signed_power(at_least_float32(z), self._to_weights)
 
     def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
         # NumPy's float64 power takes half the time of PyTorch's.

@@ -281,7 +281,11 @@ def _without_signs(task: Task, loss_weight: float) -> Unsigned:
         [w] = train(unsigned._replace(momentum=momentum), PNorm(2), loss_weight=loss_weight).weights
         return ridge_distance(task.train, w, loss_weight)
 
-    unsigned = task._replace(misfit=lambda weights, split: task.misfit(weights, split).square() / 2, signed=False)
+    def losses(weights: list[Tensor], split: Split) -> Tensor:
+        # The published method has no signs. The clamp changes no value, but keeps our RMD from recovering them.
+        return (task.misfit(weights, split).square() / 2).clamp_min(0)
+
+    unsigned = task._replace(misfit=losses, signed=False)
     return Unsigned(loss_weight, task.momentum, distance(0.0), distance(task.momentum))
 
 

@@ -27,7 +27,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
         f"{len(result.config.seeds)} seeds, the validation error alone chooses λ, the decay and the epoch to "
         "stop at. Brackets are 95% intervals over seeds, and the last column pairs them.",
         _table("noisy_labels_linear", linear, ".2f", "Mean squared error of a linear model. The zero model has 1."),
-        f"{ridge} Those runs use signed residuals. Given only the losses, at λ = {unsigned.loss_weight:g}, RMD "
+        f"{ridge} Those runs use signed residuals. Without signs, as published, at λ = {unsigned.loss_weight:g} it "
         f"ends up to {number(unsigned.plain, '.1%')} from ridge regression, and up to "
         f"{number(unsigned.with_momentum, '.0%')} with a momentum of {unsigned.momentum:g}.",
     ]

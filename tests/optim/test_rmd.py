@@ -7,11 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-from conftest import shell
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, huber_loss, l1_loss, mse_loss
 
 from mirrorlab import SMD, PNorm
 from mirrorlab.errors import InputError
@@ -88,12 +87,21 @@ def test_another_potential_and_start_minimize_the_stated_objective():
     assert distance(w, torch.from_numpy(minimize(objective, np.ones(WEIGHTS), jac="3-point", tol=1e-10).x)) < 1e-5
 
 
-def test_the_root_of_a_squared_loss_reaches_ridge_if_no_residual_changes_sign():
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda guess, y: (guess - y) ** 2 / 2,
+        lambda guess, y: 0.5 * (y - guess) * (y - guess),
+        lambda guess, y: mse_loss(guess, y, reduction="none") / 2,
+        lambda guess, y: (guess - y)[:, None].square().sum(1) / 2,
+    ],
+)
+def test_a_squared_error_that_is_given_unsigned_reaches_ridge_under_momentum(loss):
     X, y, w = problem()
-    X = torch.linalg.qr(X.T).Q.T  # orthogonal rows, so that each residual shrinks on its own
-    rmd = RMD(SMD([w], lr=0.5), SAMPLES, 2.0, signed=False)
-    train(rmd, lambda i: (X[i] @ w - y[i]) ** 2 / 2, 200)
+    rmd = RMD(SMD([w], lr=1.0, momentum=0.7), SAMPLES, 2.0, signed=False)
+    train(rmd, lambda i: loss(X[i] @ w, y[i]), 200, SAMPLES)
     assert distance(w, ridge(X, y, 2.0)) < 1e-9
+    torch.testing.assert_close(rmd.slacks, (X @ w.detach() - y).abs())
 
 
 @given(st.integers(0, 99), st.sampled_from([1.5, 2, 3]), st.floats(0.01, 100), st.integers(1, SAMPLES))
@@ -215,6 +223,9 @@ def scheduled(optimizer):
         (lambda w, rmd: rmd(w, [True, False]), "type of indices"),
         (lambda w, rmd: rmd(w[:0], []), "shape of indices"),
         (lambda w, rmd: rmd(-w, [0, 1]), "signed=True"),
+        (lambda w, rmd: rmd(l1_loss(w, torch.zeros(2), reduction="none"), [0, 1]), "not squared.*Abs"),
+        (lambda w, rmd: rmd(huber_loss(w, torch.zeros(2), reduction="none"), [0, 1]), "not squared.*Huber"),
+        (lambda w, rmd: rmd(w.outer(w).square().mean(1), [0, 1]), "several outputs"),
         (lambda w, rmd: rmd.load_state_dict({**rmd.state_dict(), "format": 2}), "must be 1, got 2"),
         (lambda w, rmd: rmd.load_state_dict(RMD(SMD([w]), 1, 1.0, signed=False).state_dict()), "samples must be"),
         (lambda w, rmd: rmd.load_state_dict(RMD(SMD([w]), 3, 1.0, signed=True).state_dict()), "signed must be True"),
@@ -245,6 +256,8 @@ def one_process(rank, folder):
 @pytest.mark.slow
 def test_two_processes_reach_ridge(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    from conftest import shell  # here, as the subprocess runs this file without it
+
     shell(sys.executable, __file__, tmp_path, cwd=tmp_path)
 
 

@@ -15,31 +15,30 @@ from mirrorlab.deep.datasets import DataSettings, load_images
 WAYS = {
     "SGD": {"potential": PNorm(2)},
     "q = 10, reach=0.01": {"potential": PNorm(10), "reach": 0.01},
-    "q = 10, scaled=True": {"potential": PNorm(10), "scaled": True},
-    "q = 1.1, scaled=True": {"potential": PNorm(1.1), "scaled": True},
     "elastic net, reach=0.01": {"potential": ElasticNet(1.0), "reach": 0.01},
 }
+MODEL = "resnet18.a1_in1k"
 TRAINED, HELD_OUT, BATCH = 2048, 1000, 32
 
 cifar = load_images(DataSettings(name="cifar10", root=sys.argv[1] if sys.argv[1:] else None))
-pixels = torch.tensor((cifar.train_images[: TRAINED + HELD_OUT] - cifar.mean) / cifar.deviation).float()
+# Pretrained weights expect the statistics of the images that they were trained on.
+expected = timm.get_pretrained_cfg(MODEL)
+pixels = torch.tensor(cifar.train_images[: TRAINED + HELD_OUT]) / 255
+pixels = (pixels - torch.tensor(expected.mean)) / torch.tensor(expected.std)
 images = nn.functional.interpolate(pixels.permute(0, 3, 1, 2), size=64, mode="bilinear")
 labels = torch.tensor(cifar.train_labels[: TRAINED + HELD_OUT])
 
 for name, way in WAYS.items():
     torch.manual_seed(0)
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10).to(memory_format=torch.channels_last)
+    model = timm.create_model(MODEL, pretrained=True, num_classes=10).to(memory_format=torch.channels_last)
     body = [p for key, p in model.named_parameters() if not key.startswith("fc.")]
     before = torch.cat([p.detach().flatten() for p in body])
 
-    # The new head has far to go, so it takes plain SGD steps.
-    optimizer = SMD([{"params": body, **way}, {"params": model.fc.parameters()}], lr=0.05, momentum=0.9)
+    optimizer = SMD(model.named_parameters(), lr=0.05, momentum=0.9, new="fc", **way)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, TRAINED // BATCH)
     for batch in torch.arange(TRAINED).split(BATCH):
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
-        loss.backward()
+        nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
         optimizer.step()
         scheduler.step()
 

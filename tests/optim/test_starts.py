@@ -10,6 +10,7 @@ from torch import nn
 
 from mirrorlab import SMD, ElasticNet, Hypentropy, PNorm
 from mirrorlab.errors import InputError
+from mirrorlab.optim.starts import ADAPTER_SIZE
 
 FINE_TUNING = {"potential": PNorm(10), "momentum": 0.9, "reach": 0.01}
 
@@ -135,22 +136,17 @@ def test_reach_is_refused_where_a_change_would_run_away(psi):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_reach_fits_a_low_rank_change_with_pefts_lora():
+def test_both_factors_of_pefts_lora_are_found_with_no_names():
     from peft import LoraConfig, get_peft_model
 
-    torch.manual_seed(0)
-    base, inputs = nn.Sequential(nn.Linear(64, 64)), torch.randn(256, 64)
-    targets = base(inputs).detach() + 0.02 * inputs @ torch.randn(64, 2) @ torch.randn(2, 64)
-    model = get_peft_model(base, LoraConfig(r=4, target_modules=["0"]))
-    optimizer, losses = SMD(model.parameters(), **FINE_TUNING), []
-    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 200)
-    for _ in range(200):
-        optimizer.zero_grad()
-        losses.append((model(inputs) - targets).square().sum(1).mean())
-        losses[-1].backward()
-        optimizer.step()
-        scheduler.step()
-    assert losses[-1] < 0.3 * losses[0]
+    model = get_peft_model(nn.Sequential(layer(0)), LoraConfig(r=4, target_modules=["0"]))
+    trained = [p for p in model.parameters() if p.requires_grad]
+    optimizer = SMD(trained, **FINE_TUNING)
+    push(optimizer, size=0.01)
+    for p in trained:
+        expected = 0.01 * ADAPTER_SIZE / p.shape[1] ** 0.5 * 9 ** (1 / 8)
+        assert optimizer.state[p]["scale"].item() == pytest.approx(expected)
+    assert [tuple(p.shape) for p in trained] == [(4, 40), (20, 4)]
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -47,6 +47,9 @@ train:
   small_epochs: null
   small_size: null
   batchnorm_images: null
+  sparsity: null # a share of zeros such as 0.95, with potentials: [l2]
+  ramp: null
+  matrices_only: null
 
 prune_percents: [20, 40, 60, 70, 80, 90, 95, 98]
 

@@ -33,6 +33,7 @@ hydra:
 
         study=auto           the recipe: quick, paper or fast; auto is paper if there is a CUDA GPU, else quick
         potential=l2         l1, l2, l3, linf, hypentropy, elastic_net, ..., or module.Class; tune it as in potential.q=4
+        sparsity=0.95        train to this share of exact zeros in the weight matrices
         optimizer=smd        or adam or adagrad
         data=...             digits, cifar10, cifar100, mnist, fashion_mnist or folder, in place of the study's own
         data.root=...        where the images lie; a published set is downloaded without it

@@ -118,10 +118,11 @@ def distance(potential: Potential, scaled: bool, final: Sequence[Tensor], start:
     """D_ψ(final, start) over all parameters. A scaled ψ takes its scales from `start`."""
     total = 0.0
     for a, b in zip(final, start, strict=True):
-        psi = Scaled(potential, potential.scale_for(b.double())) if scaled else potential
+        own = potential.for_shape(b.shape)
+        psi = Scaled(own, own.scale_for(b.double())) if scaled else own
         # In pieces that fit the cache, which saves about a third of the time.
         pieces = zip(a.flatten().split(_PIECE), b.flatten().split(_PIECE), strict=True)
-        total += sum(float(psi.divergence(*pair)) for pair in (pieces if potential.separable else [(a, b)]))
+        total += sum(float(psi.divergence(*pair)) for pair in (pieces if own.separable else [(a, b)]))
     return total
 
 

@@ -48,8 +48,9 @@ class Hardware:
     @classmethod
     def for_job(cls, job: NetworkJob) -> "Hardware":
         chosen = cls.choose(job.device, job.precision, job.compile)
-        # A CUDA graph would freeze whatever torch's optimizers or a user's model decide on the host.
-        return replace(chosen, capture=chosen.capture and job.optimizer == "smd" and is_builtin(job.model))
+        # A CUDA graph would freeze whatever torch's optimizers, SparseSMD or a user's model decide on the host.
+        replayable = job.optimizer == "smd" and not job.train.sparsity and is_builtin(job.model)
+        return replace(chosen, capture=chosen.capture and replayable)
 
     @property
     def is_cuda(self) -> bool:

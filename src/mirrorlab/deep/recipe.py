@@ -30,6 +30,7 @@ _RANGES = {
     "evaluate_every": (0, 100_000),
     "small_size": (0, 2048),
     "batchnorm_images": (0, 10**9),
+    "ramp": (0, 1),
 }
 
 
@@ -63,10 +64,14 @@ class Recipe:
     small_epochs: int = 0
     small_size: int = 0
     batchnorm_images: int = 0
+    sparsity: float = 0.0
+    ramp: float = 0.75
+    matrices_only: bool = False
 
     def __post_init__(self) -> None:
         require(0 < self.lr < math.inf, "train.lr", self.lr, "finite and above 0")
         require(0 <= self.momentum < 1, "train.momentum", self.momentum, "at least 0 and below 1")
+        require(0 <= self.sparsity < 1, "sparsity", self.sparsity, "at least 0 and below 1, such as 0.95")
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             require(value in choices, f"train.{name}", value, " or ".join(choices))
@@ -86,8 +91,15 @@ class Recipe:
         falling = np.maximum((1 - done) / (1 - _WARM_UP_SHARE), _FINAL_RATE_SHARE)
         return self.lr * np.minimum(done / _WARM_UP_SHARE, falling)
 
+    def ramp_steps(self, steps: int) -> int:
+        """How long the sparsity takes to rise, if an epoch has `steps` steps. A run that is cut short has it too."""
+        planned = self.epochs * steps
+        return int(self.ramp * min(planned, self.max_steps or planned))
+
     def may_stop(self, epochs_done: int) -> bool:
         """A constant rate stops as soon as it fits images of full size. A schedule first runs to its end."""
+        if self.sparsity and epochs_done < self.ramp * self.epochs:
+            return False
         return epochs_done > self.small_epochs if self.schedule == "constant" else epochs_done >= self.epochs
 
     def is_fit(self, accuracy: float) -> bool:

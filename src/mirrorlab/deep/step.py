@@ -13,7 +13,6 @@ from mirrorlab.deep import processes
 from mirrorlab.deep.classifier import Classifier
 from mirrorlab.deep.optimizers import build_optimizer
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.optim import SMD
 from mirrorlab.potentials import Potential
 
 # Compiling, autotuning and the creation of optimizer state must all be over before a capture.
@@ -35,12 +34,14 @@ def _compiled_loss() -> Callable[[nn.Module, Tensor, Tensor], tuple[Tensor, Tens
 class Step:
     """Forward pass, backward pass and update. The host reads nothing back: see `totals`."""
 
-    def __init__(self, model: Classifier, potential: Potential, recipe: Recipe, optimizer: str = "smd") -> None:
+    def __init__(
+        self, model: Classifier, potential: Potential, recipe: Recipe, optimizer: str = "smd", ramp_steps: int = 0
+    ) -> None:
         self.model, self.hardware, self.batch_size = model, model.hardware, recipe.batch_size
         self.totals = torch.zeros(2, dtype=torch.float64, device=model.mean.device)  # summed loss, right answers
         # torch's own optimizers read their rate on the host, so they can't be captured.
         self.rate = self.totals.new_zeros((), device=None if optimizer == "smd" else "cpu")
-        self.optimizer = build_optimizer(optimizer, model, potential, recipe, self.hardware, self.rate)
+        self.optimizer = build_optimizer(optimizer, model, potential, recipe, self.hardware, self.rate, ramp_steps)
         self.compile_seconds = 0.0
         self._shape = torch.Size()  # of the batches that the step is compiled and captured for
         self._warm_ups_left = 0
@@ -49,7 +50,7 @@ class Step:
     def __call__(self, images: Tensor, labels: Tensor, rate: Tensor) -> None:
         self.rate.copy_(rate)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.rate if isinstance(self.optimizer, SMD) else float(rate)
+            group["lr"] = self.rate if isinstance(group["lr"], Tensor) else float(rate)
         if len(labels) != self.batch_size:
             # An epoch's odd last batch is not worth a second compile.
             self._run(images, labels, compiled=False)

@@ -77,8 +77,8 @@ class Training:
             with blamed(f"model {model} can't take images of train.small_size={recipe.small_size}"):
                 output_shapes(network, images.channels, recipe.small_size)
         self.model = Classifier(network, images, hardware, is_builtin(model))
-        self.step = Step(self.model, potential, recipe, optimizer)
         self.batches = Batches(images, recipe, seed, hardware.device)
+        self.step = Step(self.model, potential, recipe, optimizer, recipe.ramp_steps(len(self.batches)))
         self.progress = Progress()
         self._epoch: Sequence[Batch] = []
         self._rates: Sequence[Tensor] = []

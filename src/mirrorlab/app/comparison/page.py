@@ -11,7 +11,7 @@ from mirrorlab.report.cells import MISSING, Cell, Mean, Number
 from mirrorlab.report.drawing import BLACK, colour, grid, plain
 from mirrorlab.report.parts import Notice, Part, Plate, Section, Table
 from mirrorlab.studies.networks.accuracy import seconds_cell, seconds_note
-from mirrorlab.studies.networks.results import finite, mean_metric
+from mirrorlab.studies.networks.results import finite, mean_metric, percent_zeros
 
 # The files that one report may export and the next may not.
 EXPORTS = [f"figures/{name}.{kind}" for name in ("accuracy", "loss") for kind in ("png", "pdf", "svg")]
@@ -47,11 +47,12 @@ def cautions(found: Collection) -> list[str]:
 
 
 def means_table(groups: Sequence[Group]) -> Table:
-    header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "Train (%)", "Loss", "Epochs", "Seconds"]
+    header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "Train (%)", "Loss", "Epochs", "Zeros (%)", "Seconds"]
     specs = {"clean_train_accuracy": ".2f", "final_loss": ".3g", "epochs": ".1f"}
     rows: list[list[Cell]] = []
     for group in groups:
         means = [Number(mean_metric(group.runs, key).mean, spec) for key, spec in specs.items()]
+        means.append(Number(percent_zeros(group.runs).mean, ".2f"))
         rows.append([group.name, group.outcome, Mean.of(group.accuracy, ".2f"), *means, seconds_cell(group.runs)])
     note = (
         "Means over seeds, with those that stopped short and without those that diverged. In brackets are 95% "
@@ -153,6 +154,7 @@ def summarize(found: Collection) -> dict[str, object]:
 def _summary(group: Group) -> dict[str, object]:
     keys = ("epochs", "seconds", "final_loss", "clean_train_accuracy")
     means = {"accuracy": group.accuracy} | {key: mean_metric(group.runs, key) for key in keys}
+    means["percent_zeros"] = percent_zeros(group.runs)
     return {
         "name": group.name,
         "settings": group.settings,

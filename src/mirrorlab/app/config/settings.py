@@ -44,6 +44,7 @@ class Settings(BaseModel):
     optimizer: str
     model: str = DEFAULT_MODEL
     data: DataSettings = DataSettings()
+    sparsity: float | None = None  # short for train.sparsity
     train: Recipe
     seed: int = Field(ge=0, lt=2**31)
     prune_percents: list[Annotated[float, Field(gt=0, lt=100)]]
@@ -70,7 +71,8 @@ class Settings(BaseModel):
             require(
                 completed["lr"] is not None, "train.lr", train.get("lr"), f"a rate, or have one for {potential.name}"
             )
-            return completed
+            sparsity = info.data.get("sparsity")
+            return completed if sparsity is None else completed | {"sparsity": sparsity}
         return train
 
     @model_validator(mode="after")
@@ -82,6 +84,9 @@ class Settings(BaseModel):
         if self.model != DEFAULT_MODEL:
             require(self.train.width == Recipe.width, "train.width", self.train.width, f"left alone for {self.model}")
         require(self.optimizer in OPTIMIZERS, "optimizer", self.optimizer, " or ".join(OPTIMIZERS))
+        if self.train.sparsity:
+            euclidean = self.potential.build().euclidean
+            require(euclidean, "potential", self.potential.name, "left at l2 with a sparsity, which has its own")
         # Refuse what torch's optimizers would ignore, so that no result records a setting that it did not have.
         if self.optimizer != "smd":
             chosen = f"for optimizer={self.optimizer}"

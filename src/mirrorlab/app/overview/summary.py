@@ -12,7 +12,15 @@ from mirrorlab.studies.linear_sweep import Cell
 from mirrorlab.studies.networks.generalization import compare
 from mirrorlab.studies.networks.nearest import tabulate
 from mirrorlab.studies.networks.optimizers import compare_optimizers
-from mirrorlab.studies.networks.results import NetworkResults, finite, fitted, mean_accuracy, mean_metric, outcome
+from mirrorlab.studies.networks.results import (
+    NetworkResults,
+    finite,
+    fitted,
+    mean_accuracy,
+    mean_metric,
+    outcome,
+    percent_zeros,
+)
 from mirrorlab.studies.networks.weights import mean_pruning
 
 
@@ -62,6 +70,7 @@ def _potential(results: NetworkResults, name: str) -> dict[str, object]:
         "mean": {key: mean_metric(runs, key).mean for key in metrics},
         "interval": mean_accuracy(runs).interval,
         "published": results.published(name),
+        "percent_zeros": percent_zeros(runs).mean,
         "pruning": mean_pruning(runs),
         "runs": [run.model_dump(include=shown) | run.metrics.model_dump() for run in runs],
     }

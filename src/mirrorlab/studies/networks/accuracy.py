@@ -18,6 +18,7 @@ from mirrorlab.studies.networks.results import (
     mean_accuracy,
     mean_metric,
     outcome,
+    percent_zeros,
 )
 
 _TOLERANCE = 1.0  # points between a mean over seeds and the one published run
@@ -73,13 +74,13 @@ def accuracy_table(results: NetworkResults) -> Table:
 
 
 def training_table(results: NetworkResults) -> Table:
-    header = ["Potential", "Epochs", "Train, running (%)", "Train, clean (%)", "Seconds"]
+    header = ["Potential", "Epochs", "Train, running (%)", "Train, clean (%)", "Zeros (%)", "Seconds"]
     specs = {"epochs": ".1f", "running_train_accuracy": ".2f", "clean_train_accuracy": ".2f"}
     rows: list[list[Cell]] = []
     for name in results.names:
         runs = results.runs(name)
         means = [Number(mean_metric(runs, key).mean, spec) for key, spec in specs.items()]
-        rows.append([results.label(name), *means, seconds_cell(runs)])
+        rows.append([results.label(name), *means, Number(percent_zeros(runs).mean, ".2f"), seconds_cell(runs)])
     note = (
         "Means over the seeds that did not diverge. Running accuracy is counted during the last epoch, on augmented "
         "images if there are any. Clean accuracy is measured afterwards, in evaluation mode. A run is fitted once its "

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from mirrorlab.deep.analysis import distance
 from mirrorlab.deep.job import RunConfig
-from mirrorlab.potentials import Potential
+from mirrorlab.potentials import MatricesOnly, Potential
 from mirrorlab.studies.networks.results import Distance
 
 
@@ -24,5 +24,6 @@ def distances(
         ends = [final[name].cpu().contiguous() for name, _ in start.named_parameters()]
         begins = [p.detach() for p in start.parameters()]
         for name in potentials if seed == run.seed else [own]:
-            rows.append(Distance(own, run.seed, name, seed, distance(potentials[name], run.train.scaled, ends, begins)))
+            psi = MatricesOnly(potentials[name]) if run.train.matrices_only else potentials[name]
+            rows.append(Distance(own, run.seed, name, seed, distance(psi, run.train.scaled, ends, begins)))
     return rows

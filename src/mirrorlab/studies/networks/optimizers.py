@@ -11,7 +11,14 @@ from mirrorlab.report.drawing import BLACK, BROWN, GREY, colour
 from mirrorlab.report.parts import Section, Table
 from mirrorlab.stats import Estimate, Relation
 from mirrorlab.studies.networks.accuracy import curves_plate
-from mirrorlab.studies.networks.results import NetworkResults, accuracy_gap, fitted, mean_accuracy, mean_metric
+from mirrorlab.studies.networks.results import (
+    NetworkResults,
+    accuracy_gap,
+    fitted,
+    mean_accuracy,
+    mean_metric,
+    percent_zeros,
+)
 
 SGD = "l2"
 
@@ -53,7 +60,16 @@ def claims(results: NetworkResults) -> list[Claim]:
 
 
 def section(results: NetworkResults) -> Section:
-    header = ["Optimizer", "Rate", "Runs", "Fitted", "Epochs", f"{results.held_out.capitalize()} (%)", "Gap to SGD"]
+    header = [
+        "Optimizer",
+        "Rate",
+        "Runs",
+        "Fitted",
+        "Epochs",
+        f"{results.held_out.capitalize()} (%)",
+        "Gap to SGD",
+        "Zeros (%)",
+    ]
     rows: list[list[Cell]] = [
         [
             _title(name),
@@ -63,6 +79,7 @@ def section(results: NetworkResults) -> Section:
             Number(entry.epochs, ".1f"),
             Number(entry.accuracy, ".2f"),
             Mean(entry.gap, entry.gap_interval, "+.2f"),
+            Number(percent_zeros(fitted(_everyone(results)[name])).mean, ".2f"),
         ]
         for name, entry in compare_optimizers(results).items()
     ]

@@ -134,6 +134,11 @@ def mean_accuracy(runs: Sequence[Result]) -> Estimate:
     return within(pool((run.accuracy for run in finite(runs)), least_deviation=_one_image(runs)), 0, 100)
 
 
+def percent_zeros(runs: Sequence[Result]) -> Estimate:
+    """The mean share of exact zeros in the weight matrices, over the runs that recorded it."""
+    return pool(100 * run.zeros.share for run in runs if run.zeros)
+
+
 def mean_metric(runs: Sequence[Result], key: str) -> Estimate:
     """Of the runs that did not diverge. `key` is a field of `Metrics`, none of which is ever negative."""
     return within(pool(getattr(run.metrics, key) for run in finite(runs)), 0, float("inf"))

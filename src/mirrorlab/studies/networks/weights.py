@@ -12,8 +12,14 @@ from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.report.cells import Cell, Number, listed
 from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty, plain
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.stats import pool
-from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, PUBLISHED_IMAGES, NetworkResults, finite, fitted
+from mirrorlab.studies.networks.results import (
+    PUBLISHED_EXPONENTS,
+    PUBLISHED_IMAGES,
+    NetworkResults,
+    finite,
+    fitted,
+    percent_zeros,
+)
 
 _BINS_JOINED = 5
 _FEWEST_WEIGHTS = 1000  # in a bin, or the ratio of two counts is mostly noise
@@ -81,7 +87,7 @@ def _pruning_table(results: NetworkResults, curves: dict[str, list[Pruned]]) -> 
     header = ["Potential", "Exact zeros (%)", *(f"At {row.percent:g}%" for row in next(iter(curves.values())))]
     rows: list[list[Cell]] = []
     for name, curve in curves.items():
-        zeros = pool(100 * run.zeros.share for run in results.runs(name) if run.zeros)
+        zeros = percent_zeros(results.runs(name))
         rows.append([name, Number(zeros.mean, ".2f"), *(Number(row.accuracy, ".1f") for row in curve)])
     note = (
         f"The share of exact zeros that training left in the weight matrices, and the {results.held_out} accuracy (%) "

@@ -49,9 +49,8 @@ def main() -> None:
                     updates[model] += (time.process_time() - passed) / given.steps
     for name, model in {"fused SGD": dense, "SparseSMD": sparse}.items():
         print(f"{name}: {1e3 * passes[model]:.1f} ms for the passes, and {1e3 * updates[model]:.1f} ms for the update")
-    print(
-        f"SparseSMD's step takes {(passes[sparse] + updates[sparse]) / (passes[dense] + updates[dense]) - 1:+.1%} longer"
-    )
+    ratio = (passes[sparse] + updates[sparse]) / (passes[dense] + updates[dense])
+    print(f"SparseSMD's whole step takes {ratio:.3f} times as long")
 
 
 if __name__ == "__main__":

@@ -95,10 +95,21 @@ def test_with_no_sparsity_it_is_sgd():
 def test_channels_are_zero_as_wholes():
     model = network()
     train(model, SparseSMD(model.parameters(), sparsity=0.6, ramp_steps=8, channels=True, **SGD), range(15))
-    for w in matrices(model):
+    *body, head = matrices(model)
+    assert head.all()
+    for w in body:
         assert set(w.flatten(1).count_nonzero(1).tolist()) <= {0, w[0].numel()}
         assert w.any()
-    assert zeros(matrices(model)) == pytest.approx(0.6, abs=96 / 4392)  # to within a row
+    assert zeros(body) == pytest.approx(0.6, abs=96 / 4272)  # to within a row
+
+
+def test_batchnorm_does_not_blow_up_the_duals_of_zero_channels():
+    model = network()
+    optimizer = SparseSMD(model[:1].parameters(), sparsity=0.75, ramp_steps=5, channels=True, **SGD)
+    optimizer.add_param_group({"params": model[1:].parameters(), "sparsity": 0})
+    w = train(model, optimizer, range(30))[0].weight
+    assert zeros([w]) == 0.75
+    assert optimizer.state[w]["dual"].flatten(1).norm(dim=1).max() < 2  # they start near 0.6
 
 
 @pytest.mark.parametrize("settings", [SGD, ADAMW])

@@ -21,7 +21,8 @@ from mirrorlab.potentials.matrices import row_lengths
 
 TOLERANCE = 0.0005  # how far the share of zeros may stray before the threshold is renewed
 RAMP_TOLERANCE = 0.03  # the same while the sparsity is rising, as a share of the weights that are left
-DAMPING = 0.5
+DAMPING = 0.5  # the share of its gradient that the dual of a zero gathers
+ROW_DAMPING = 0.01  # the same for a whole row of zeros
 
 
 class SparseSMD(Mirrored):
@@ -35,7 +36,8 @@ class SparseSMD(Mirrored):
         lr: as in `SMD`, or in `optimizer`.
         sparsity: the share of zeros, at least 0 and below 1. A group with 0 stays dense.
         ramp_steps: the number of steps over which the share rises from 0. Give it about half of the run.
-        channels: make whole rows zero, which are a layer's neurons or output channels.
+        channels: make whole rows zero, which are a layer's neurons or output channels. The rows of the last matrix
+            are the network's outputs, so it stays dense and is not counted, unless it is the only one.
         p: the exponent of `PowerThreshold`. It can't be set for a group.
         optimizer: a class such as `torch.optim.AdamW`, to take the steps as in `Mirrored`.
         settings: the other arguments of `SMD`, or of `Mirrored` and `optimizer`. With `reach`, it is the change from
@@ -96,7 +98,8 @@ class SparseSMD(Mirrored):
             group["steps"] += 1
             pools[Goal.of(group)] += [(batch, group) for batch in layout.batches if batch.potential.exact_zeros]
         for goal, batches in pools.items():
-            matrices = [p for batch, _ in batches for p in batch.params if p not in self._new]
+            dense = self._new | self._output_layer() if goal.channels else self._new
+            matrices = [p for batch, _ in batches for p in batch.params if p not in dense]
             if matrices and not goal.is_met([self._measured(p) for p in matrices]):
                 self._renew_thresholds(matrices, goal)
                 for batch, group in batches:
@@ -109,6 +112,10 @@ class SparseSMD(Mirrored):
         for group, layout in zip(self.param_groups, layouts, strict=True):
             for batch in layout.batches:
                 batch.step(group, _damped_update if batch.potential.exact_zeros and group["sparsity"] else update)
+
+    def _output_layer(self) -> set[Tensor]:
+        matrices = [p for group in self.param_groups for p in group["params"] if p.ndim > 1]
+        return set(matrices[1:][-1:])
 
     def _measured(self, p: Tensor) -> Tensor:
         """What is to be sparse: the weights, or under `reach` their change."""
@@ -151,9 +158,15 @@ def ramped(sparsity: float, progress: float) -> float:
 
 
 def _damped_update(slot: Slot, grad: Tensor, rule: Rule, watch: bool) -> None:
-    """A zero can't act on its gradient, which therefore persists. At full strength, zeros would keep trading places."""
+    """The update, with less of the gradient for zeros, which would otherwise keep trading places with other weights."""
     measured = slot.weights if slot.origin is None else slot.weights - slot.origin
-    update(slot, measured.sign().abs_().mul_(1 - DAMPING).add_(DAMPING) * grad, rule, watch)
+    if rule.potential.separable:
+        share = measured.sign().abs_().mul_(1 - DAMPING).add_(DAMPING)
+    else:
+        # A BatchNorm that follows divides a row's gradient by its length. Unless that is undone, the dual explodes.
+        assert slot.dual is not None
+        share = (row_lengths(measured) / row_lengths(slot.dual)).nan_to_num_(1).clamp_(ROW_DAMPING, 1)
+    update(slot, share * grad, rule, watch)
 
 
 def _apply_threshold(slot: Slot, _: Tensor, rule: Rule, watch: bool) -> None:

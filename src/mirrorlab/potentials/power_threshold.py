@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mirrorlab.errors import require
 from mirrorlab.potentials.base import Number, Potential, at_least_float32
+from mirrorlab.potentials.power import signed_power
 
 
 @final
@@ -60,7 +61,7 @@ class PowerThreshold(Potential):
 
     def inverse(self, z: Tensor) -> Tensor:
         z = at_least_float32(z)
-        return z * self._excess(z) ** (1 / self.p)
+        return z * signed_power(self._excess(z), 1 / self.p)
 
     def _excess(self, z: Tensor) -> Tensor:
         """(1 − (t/|z|)^p)₊, in which no power can overflow."""

@@ -1,4 +1,4 @@
-"""One optimizer step beside the textbook update, with torch.optim.SGD as the floor.
+"""One optimizer step beside the textbook update, with fused SGD as the floor, and the fine-tuning step beside AdamW.
 
 Arguments choose the models, as in `python -m benchmarks.optimizer_step resnet small`.
 """
@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import torch
+import torchvision
 from torch import Tensor, nn
 
 from benchmarks.timing import race, seconds, show
@@ -34,6 +35,8 @@ MODELS: dict[str, tuple[str, Callable[[], nn.Module], int]] = {
     "mlp": ("MLP, 0.1M", lambda: nn.Sequential(nn.Linear(784, 128), nn.Linear(128, 10)), 100),
     "small": ("1,000 small tensors, 0.4M", many_small, 10),
     "resnet": ("ResNet-18, 11M", partial(resnet18, 0), 3),
+    "resnet50": ("ResNet-50, 26M", torchvision.models.resnet50, 1),
+    "efficientnet": ("EfficientNet-B0, 5M", torchvision.models.efficientnet_b0, 3),
     "transformer": ("Transformer, 101M", transformer, 1),
 }
 
@@ -72,16 +75,31 @@ def textbook_step(parameters: list[nn.Parameter], mirror: Map, inverse: Map) -> 
         p.copy_(inverse(mirror(p) - RATE * p.grad))
 
 
+def with_gradients(build: Callable[[], nn.Module]) -> list[nn.Parameter]:
+    found = list(build().to(Hardware.choose().device).parameters())
+    for p in found:
+        p.grad = torch.randn_like(p)
+    return found
+
+
+def measure_fine_tuning(model: str) -> list[str]:
+    title, build, calls = MODELS[model]
+    ours = partial(SMD, potential=PNorm(10), momentum=0.9, reach=0.01)
+    steps = {
+        "adamw": torch.optim.AdamW(with_gradients(build), fused=True).step,
+        "eager": ours(with_gradients(build), fused=False).step,
+        "fused": ours(with_gradients(build), fused=True).step,
+    }
+    for step in steps.values():
+        seconds(step, 2)
+    times = race(steps, rounds=7, calls=calls)
+    return [title, *(f"{1000 * time:.3g} ({time / times['adamw']:.1f}×)" for time in times.values())]
+
+
 def measure(model: str, name: str) -> list[str]:
     title, build, calls = MODELS[model]
     psi, mirror, inverse = POTENTIALS[name]
-
-    def parameters() -> list[nn.Parameter]:
-        found = list(build().to(Hardware.choose().device).parameters())
-        for p in found:
-            p.grad = torch.randn_like(p)
-        return found
-
+    parameters = partial(with_gradients, build)
     steps = {
         "textbook": partial(textbook_step, parameters(), mirror, inverse),
         "eager": SMD(parameters(), RATE, psi, fused=False).step,
@@ -100,3 +118,5 @@ if __name__ == "__main__":
     cases = [(model, name) for model in sys.argv[1:] or MODELS for name in POTENTIALS]
     rows = [measure(model, name) for model, name in cases if model == "resnet" or name.startswith("q")]
     show("Optimizer step in ms", header, rows)
+    rows = [measure_fine_tuning(model) for model in sys.argv[1:] or MODELS]
+    show("Step with `reach` in ms", ["Model", "Fused AdamW", "`fused=False`", "`fused=True`"], rows)

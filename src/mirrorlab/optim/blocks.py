@@ -61,7 +61,8 @@ class Bundle:
         strides = [(w if is_dense(w) else torch.empty_like(w)).stride() for w in self.weights]
 
         def views(flat: Tensor) -> list[Tensor]:
-            return [flat.as_strided(w.shape, *place) for w, *place in zip(self.weights, strides, starts, strict=True)]
+            places = zip(self.weights, strides, starts, strict=True)
+            return [flat.as_strided(w.shape, stride, start) for w, stride, start in places]
 
         flat = {name: tensor.new_zeros(total) for name, tensor in _state_of(slots[0]).items()}
         for name, joined in flat.items():

@@ -280,7 +280,7 @@ class SMD(Optimizer):
         if "momentum" not in saved:
             raise InputError(f"the saved state is neither SMD's nor SGD's: its settings are {', '.join(saved)}")
         known = list(self._known_potentials(current))
-        group = current | saved | {"fused": current["fused"], "format": STATE_FORMAT}
+        group: Group = current | saved | {"fused": current["fused"], "format": STATE_FORMAT}
         group["potential"] = Described(as_potential(group["potential"], known))
         if "duals_under" in group:
             group["duals_under"] = Geometry.of(group["duals_under"], known)

@@ -43,6 +43,7 @@ stages:
         - src/mirrorlab/app/stages/linear.py
         - src/mirrorlab/linear
         - src/mirrorlab/potentials
+        - src/mirrorlab/stats.py
         - src/mirrorlab/studies/linear_sweep/__init__.py
       outs:
         - results/linear/${item}.json

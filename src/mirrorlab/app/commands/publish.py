@@ -203,7 +203,7 @@ def _tuning_options(recipe: Recipe, side: int) -> dict[str, dict[str, Any]]:
     rates = {f"x{factor:g}": {"lr": recipe.lr * factor} for factor in (1, 0.4, 2.5)}
     flips, batchnorm = {"alternate_flips": recipe.flip}, {"batchnorm_images": recipe.validation}
     small = {"small_epochs": recipe.epochs // 2, "small_size": side * 3 // 4}
-    return {**rates, "flips": flips, "small": small, "batchnorm": batchnorm, "all": flips | small | batchnorm}
+    return {**rates, "small": small, "batchnorm": batchnorm, "flips": flips, "all": flips | small | batchnorm}
 
 
 def _gpu_tests(folder: str) -> list[str]:

@@ -50,7 +50,7 @@ def test_the_finding_says_which_way_sgd_differs(small):
     first, second = drawn_section(result).finding.split("When all")
     assert re.search("lower than [^,]*Adam's", first)
     assert re.search("higher than [^,]*Adam's", second)
-    [claim] = [claim for claim in study._claims(result.data.cells, 1e-6) if "Adam's" in claim.claim]
+    [claim] = [claim for claim in study._claims(result.data.cells, 1e-6) if claim.claim.startswith("Adam ")]
     assert (claim.holds, "even weights" in claim.evidence) == (True, True)
 
 

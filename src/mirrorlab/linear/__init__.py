@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from mirrorlab.linear._numerics.margins import normalized_margin
 from mirrorlab.linear.classification import classify
+from mirrorlab.linear.completion import complete
 from mirrorlab.linear.descent import descend
 from mirrorlab.linear.largest_margin import max_margin
 from mirrorlab.linear.projection import project
@@ -23,6 +24,7 @@ __all__ = [
     "Separator",
     "Solution",
     "classify",
+    "complete",
     "descend",
     "max_margin",
     "normalized_margin",

@@ -15,6 +15,7 @@ from mirrorlab.linear._numerics.features import column_sizes, stored, typical
 from mirrorlab.linear._numerics.rowspace import EMPTY
 from mirrorlab.linear._numerics.sparse_rows import independent_columns
 from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
+from mirrorlab.potentials import Spectral
 
 # The error in w that rounding may cause at each scale, and the rounding in z, both relative to the largest.
 _NEGLIGIBLE, _ROUNDING = 2e-8, 1e-14
@@ -29,6 +30,9 @@ def resolve_small_weights(system: System, point: Iterate, method: Method) -> Ite
         return None
     if system.maps.psi.euclidean:
         return point
+    if isinstance(system.maps.psi, Spectral) and not system.z0.any():
+        # w shares z's singular vectors, so it lies in the row space too, where the equations fix all of it.
+        return point._replace(w=point.w - system.rows.outside(point.w))
     allowed = max(_NEGLIGIBLE, system.tolerance) * (norm(point.w) or norm(system.w0))
     limits = []
     for part, share in zip(system.outputs(), system.split(point), strict=True):
@@ -48,7 +52,7 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
     hidden[order] = ~(np.cumsum(np.square(doubts[order] / allowed)) <= 1)
     if independent_columns(system.X, hidden):
         return point
-    if hidden.sum() < free.sum():
+    if hidden.sum() < free.sum() and not isinstance(system.maps.psi, Spectral):  # it couples all the features
         part = system.restricted(hidden.astype(float), point.w)
         found = method(part)
         fitted = norm(part.rows.shortest(part.residual(found.w))) <= allowed

@@ -70,6 +70,13 @@ def test_each_claim_fails_on_its_own_evidence():
     assert all("l2" in claim.evidence for claim in claims(results)[2:])
 
 
+def test_convergence_is_compared_over_every_ratio():
+    cells = (results := sweeps()).sweeps["linf"].cells
+    cells[1] = replace(cells[1], metrics={**cells[1].metrics, "final_loss": 11})
+    *_, worsens = claims(results)
+    assert (worsens.verdict, "except under linf at ν = 10 " in worsens.evidence) == ("fails", True)
+
+
 def test_changed_settings_are_named_and_test_no_claim():
     results = sweeps(Protocol(iterations=100))
     assert results.changes == ["linear.iterations=100"]

@@ -11,8 +11,8 @@ from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS
 
 _PILES_UP = "In a linear model, l1 piles the weights up at zero, and fewer end there the larger q is"
 _LEAVES_NONE = "In a linear model, linf leaves almost no weights near zero"
-_SPREADS = "A linear model's weights spread out as the ratio of weights to samples falls"
-_WORSENS = "A linear model converges worse as the ratio of weights to samples nears 1"
+_SPREADS = "A linear model's weights spread out as the ratio ν of weights to samples falls"
+_WORSENS = "A linear model converges worse as the ratio ν of weights to samples falls to 1"
 _ALMOST_NONE = 0.01  # Gaussian weights have 0.08 near zero
 
 
@@ -21,14 +21,13 @@ def claims(results: LinearResults) -> list[Claim]:
         return [_claim(text, None, None, reason) for text in (_PILES_UP, _LEAVES_NONE, _SPREADS, _WORSENS)]
     shares, cells = results.near_zero(), {name: results.cells(name) for name in PUBLISHED_EXPONENTS}
     out_of_order = [after for before, after in pairwise(PUBLISHED_EXPONENTS) if shares[after] >= shares[before]]
-    shrinking = _falls(cells, "l2_norm")
-    improving = _falls({name: row[-3:] for name, row in cells.items()}, "final_loss")
+    shrinking, improving = _falls(cells, "l2_norm"), _falls(cells, "final_loss")
     near_zero = f"The share below a tenth of the root mean square is {results.near_zero_text()}."
     return [
         _claim(_PILES_UP, len(out_of_order), 0, near_zero),
         _claim(_LEAVES_NONE, shares["linf"], _ALMOST_NONE, near_zero),
         _claim(_SPREADS, len(shrinking), 0, f"‖w‖₂ grows at every fall of ν, {_but_for(shrinking)}."),
-        _claim(_WORSENS, len(improving), 0, f"The final loss rises through ν = 10, 2 and 1, {_but_for(improving)}."),
+        _claim(_WORSENS, len(improving), 0, f"The final loss rises at every fall of ν, {_but_for(improving)}."),
     ]
 
 

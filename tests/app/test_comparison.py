@@ -33,8 +33,8 @@ def test_means_and_intervals_agree_with_scipy(tmp_path):
     for seed, value in enumerate(values):
         write(tmp_path.joinpath(*"abcd"[: seed + 1]), seed, value)
     [group] = collect([tmp_path]).groups
-    assert group.accuracy.mean == pytest.approx(88.9375)
-    assert group.accuracy.interval == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert group.runs.accuracy.mean == pytest.approx(88.9375)
+    assert group.runs.accuracy.interval == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_no_run_or_seed_counts_twice(tmp_path):
     shutil.copytree(write(tmp_path / "runs/again", accuracy=80), tmp_path / "mlruns/1/x/artifacts")
     (tmp_path / "runs/loop").symlink_to(tmp_path)
     found = collect([tmp_path, tmp_path / "runs", tmp_path / "runs/again/result.json"])
-    assert [(group.accuracy.mean, group.accuracy.interval) for group in found.groups] == [(80, None)]
+    assert [(group.runs.accuracy.mean, group.runs.accuracy.interval) for group in found.groups] == [(80, None)]
     assert [(problem.status, problem.path.name) for problem in found.problems] == [("repeated seed", "first")]
 
 

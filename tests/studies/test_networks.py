@@ -7,7 +7,8 @@ from scipy import stats
 
 from mirrorlab.deep.result import Result, Zeros
 from mirrorlab.report.export import rendered
-from mirrorlab.studies.networks import accuracy, generalization, nearest, optimizers, section, weights
+from mirrorlab.studies.networks import questions
+from mirrorlab.studies.networks.questions import accuracy, generalization, nearest, optimizers, weights
 from mirrorlab.studies.networks.results import Distance
 
 
@@ -62,7 +63,7 @@ def test_a_published_accuracy_needs_a_fit_within_a_point():
 @pytest.mark.parametrize("change", [{"images": "digits"}, {"study": "fast"}, {"departures": ["max_steps=3"]}])
 def test_only_the_published_protocol_tests_the_claims_about_cifar10(change):
     results = networks({name: [value] * 3 for name, value in PUBLISHED.items()}, **change)
-    assert [claim.verdict for claim in section.claims(results) if "CIFAR-10" in claim.claim] == ["not tested"] * 6
+    assert [claim.verdict for claim in questions.claims(results) if "CIFAR-10" in claim.claim] == ["not tested"] * 6
     assert "Published (%)" not in accuracy.accuracy_table(results).header
 
 
@@ -70,7 +71,7 @@ def test_only_the_published_protocol_tests_the_claims_about_cifar10(change):
     ("adam", "words", "verdict"),
     [
         ([80.0, 80.1, 79.9], "lower than SGD's (-10.00 points)", "holds"),
-        ([95.0, 95.1, 94.9], "higher than", "fails"),
+        ([95.0, 95.1, 94.9], "higher than", "not tested"),  # one study does not refute a "can"
         ([89.0, 90.0, 91.0], "not distinguishable from", "not tested"),
         ([80.0, 80.0, "stopped short"], "too few seeds", "not tested"),
         (["diverged"] * 3, "not compared", "not tested"),
@@ -93,11 +94,13 @@ def test_the_claim_about_the_weights_follows_the_histograms(smallest, verdict):
     assert "3.00 under l1, 1.00 under l2" in claim.evidence
 
 
-def test_the_pruning_table_has_the_curve_and_the_share_of_zeros():
+def test_the_tables_have_the_pruning_curve_and_the_share_of_zeros():
     results = networks({"l1": [90, 92]})
     runs = [run.model_copy(update={"zeros": Zeros(share=0.25, by_layer={})}) for run in results.networks]
     _, table, _ = weights.section(replace(results, networks=runs)).parts
-    assert list(map(str, table.rows[0])) == ["l1", "25.00", "91.0", "86.0"]
+    assert list(map(str, table.rows[0])) == ["l1", "91.0", "86.0"]
+    table = accuracy.training_table(replace(results, networks=runs))
+    assert table.rows[0][table.header.index("Zeros (%)")].value == 25
 
 
 def test_seconds_come_with_their_spread_and_say_if_the_device_was_shared():
@@ -116,6 +119,21 @@ def test_the_nearest_interpolator_claim_names_where_it_fails():
     assert [case.holds for case in nearest.tabulate(results).across_potentials] == [True, False]
     assert verdicts(nearest, results) == ["fails", "not tested"]
     assert "1 of 2 cases, failing under l2" in nearest.claims(results)[0].evidence
+
+
+def test_the_nearest_interpolator_claim_says_if_the_potentials_were_scaled():
+    results = networks({"l2": [90]}, train={"lr": 0.01, "epochs": 6, "scaled": True})
+    assert all("with scaled potentials" in claim.evidence for claim in nearest.claims(results))
+
+
+def test_each_optimizers_row_has_its_outcome_and_its_gap_to_sgd():
+    adam = networks({"l2": [80, 81, 82, "diverged"]}, optimizer="adam").networks
+    table, plate = optimizers.section(replace(networks({"l2": [90] * 4}), baselines={"adam": adam})).parts
+    assert [(row[0], row[1], row[-1].value) for row in table.rows] == [
+        ("SGD (l2), rate 0.01", "4 fitted", None),
+        ("Adam, rate 0.01", "3 fitted, 1 diverged", -9),
+    ]
+    assert [text.get_text() for text in plate.figure.legends[0].texts] == [row[0] for row in table.rows]
 
 
 def test_a_folders_name_is_never_read_as_maths():

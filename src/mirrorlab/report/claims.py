@@ -55,15 +55,18 @@ def claims_sections(studies: ClaimsByStudy) -> list[Section]:
 def _table(kind: Kind, claims: Iterable[tuple[str, Claim]]) -> Table:
     rows: list[list[Cell]] = [
         [
-            f"{study}: {_statement(claim)}",
+            study,
+            _statement(claim),
             "FAILS" if claim.verdict == Verdict.FAILS else str(claim.verdict),
             Number(claim.measured),
             Number(claim.tolerance, flag="a lower bound" if claim.at_least else ""),
         ]
         for study, claim in claims
     ]
-    note = f"{_TITLES[kind]}, each with its study. One that has a tolerance holds if its measurement is within that."
-    return Table(f"claims_{kind.name.lower()}", ["Claim", "Verdict", "Measured", "Tolerance"], rows, note)
+    note = f"{_TITLES[kind]}. One with a tolerance, which is our choice, holds if its measurement is within that."
+    if kind == Kind.THEOREM:
+        note += " These are proved, so a check that fails points to a fault in the code, or to too short a run."
+    return Table(f"claims_{kind.name.lower()}", ["Study", "Claim", "Verdict", "Measured", "Tolerance"], rows, note)
 
 
 def _statement(claim: Claim) -> str:

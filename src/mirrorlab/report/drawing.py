@@ -1,11 +1,14 @@
 """What every figure shares."""
 
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike, NDArray
 
 # Okabe and Ito's palette for colour-blind readers, then Paul Tol's.
 _COLOURS = {
@@ -42,6 +45,18 @@ def colour(potential: str) -> str:
 def shade(index: int, count: int) -> str:
     """Greys from black up, for an ordered series that is not of potentials."""
     return str(0.75 * index / max(count - 1, 1))
+
+
+def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], **options: Any) -> None:
+    """One legend above all the panels, from each label's line style."""
+    keys = [Line2D([], [], **style) for style in styles.values()]
+    figure.legend(keys, list(styles), loc="outside upper center", frameon=False, **{"ncols": len(keys), **options})
+
+
+def histogram(panel: Axes, weights: ArrayLike, color: str, largest: float | None = None) -> None:
+    """Of the weights' sizes, from 0 to `largest` or else to their own largest."""
+    sizes = np.abs(weights)
+    panel.stairs(*np.histogram(sizes, 40, (0, largest or sizes.max() or 1)), fill=True, color=color)
 
 
 def mark_empty(panel: Axes, text: str = "diverged") -> None:

@@ -37,7 +37,7 @@ def _write(folders: list[Path], out: Path | None) -> None:
         raise InputError(f"no training runs in {where}")
 
     if found.groups:
-        table = page.means_table(found.groups)
+        table = page.table_of(found.groups)
         print(_aligned([table.header, *table.rows]), table.note, sep="\n")
     for line in (*page.cautions(found), *(f"{each.status}: {each.path}: {each.detail}" for each in found.problems)):
         print(line)

@@ -13,8 +13,7 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import flattened
 from mirrorlab.labels import label
 from mirrorlab.outcome import FITTED
-from mirrorlab.stats import Estimate
-from mirrorlab.studies.networks.results import mean_accuracy, outcome
+from mirrorlab.studies.networks.results import Runs
 
 UNFINISHED, UNREADABLE, REPEATED = "unfinished", "unreadable", "repeated seed"
 # The data's own name and hash stand for where it was read from, and the rest follows from other settings.
@@ -38,16 +37,8 @@ class Group:
     name: str = ""
 
     @property
-    def runs(self) -> list[Result]:
-        return list(self.files.values())
-
-    @property
-    def outcome(self) -> str:
-        return outcome(run.status for run in self.runs)
-
-    @property
-    def accuracy(self) -> Estimate:
-        return mean_accuracy(self.runs)
+    def runs(self) -> Runs:
+        return Runs(self.files.values())
 
 
 @dataclass

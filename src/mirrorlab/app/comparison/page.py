@@ -1,29 +1,26 @@
 """The sections and the summary of `mirrorlab report`."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from itertools import cycle
 
 from mirrorlab.app.comparison.groups import Collection, Group, shown
 from mirrorlab.outcome import FITTED
-from mirrorlab.report.cells import MISSING, Cell, Mean, Number
-from mirrorlab.report.drawing import BLACK, colour, grid, plain
+from mirrorlab.report.cells import MISSING
+from mirrorlab.report.drawing import grid
 from mirrorlab.report.parts import Notice, Part, Plate, Section, Table
-from mirrorlab.studies.networks.accuracy import seconds_cell, seconds_note
-from mirrorlab.studies.networks.results import finite, mean_metric, percent_zeros
+from mirrorlab.studies.networks.parts import MARKERS, curves_plate, held_out, means_table, wrapped
+from mirrorlab.studies.networks.results import Runs
 
 # The files that one report may export and the next may not.
 EXPORTS = [f"figures/{name}.{kind}" for name in ("accuracy", "loss") for kind in ("png", "pdf", "svg")]
 EXPORTS += [f"tables/{name}.{kind}" for name in ("runs", "problems", "groups", "shared") for kind in ("csv", "tex")]
-_MARKERS = "os^Dv<>PX*"
-_MOST_ROWS, _MOST_CURVES = 40, len(_MARKERS)  # more groups than this can't be told apart in a figure
+_MOST_ROWS = 40  # more groups than this can't be told apart in a figure
 
 
 def sections(found: Collection) -> list[Section]:
     made = []
     if found.groups:
-        parts: list[Part] = [Notice("Read this first", cautions(found)), means_table(found.groups)]
+        parts: list[Part] = [Notice("Read this first", cautions(found)), table_of(found.groups)]
         parts += _figures(found.groups)
         # A group's name already has the changes that it does not share.
         shared = set.intersection(*(set(group.runs[0].config.changes) for group in found.groups))
@@ -46,39 +43,23 @@ def cautions(found: Collection) -> list[str]:
     ]
 
 
-def means_table(groups: Sequence[Group]) -> Table:
-    header = ["Group", "Seeds", f"{_held_out(groups)} (%)", "Train (%)", "Loss", "Epochs", "Zeros (%)", "Seconds"]
-    specs = {"clean_train_accuracy": ".2f", "final_loss": ".3g", "epochs": ".1f"}
-    rows: list[list[Cell]] = []
-    for group in groups:
-        means = [Number(mean_metric(group.runs, key).mean, spec) for key, spec in specs.items()]
-        means.append(Number(percent_zeros(group.runs).mean, ".2f"))
-        rows.append([group.name, group.outcome, Mean.of(group.accuracy, ".2f"), *means, seconds_cell(group.runs)])
-    note = (
-        "Means over seeds, with those that stopped short and without those that diverged. In brackets are 95% "
-        f"intervals, which need two seeds. {seconds_note([run for group in groups for run in group.runs])}"
-    )
-    return Table("runs", header, rows, note)
-
-
-def _held_out(groups: Sequence[Group]) -> str:
-    return " or ".join(sorted({str(group.settings["held_out"]) for group in groups})).capitalize()
+def table_of(groups: Sequence[Group]) -> Table:
+    return means_table("runs", "Group", {group.name: group.runs for group in groups})
 
 
 def _finding(groups: Sequence[Group]) -> str:
     """Only groups that were scored on the same images are ranked."""
     by_data: dict[object, list[Group]] = {}
-    for group in sorted(
-        (group for group in groups if finite(group.runs)), key=lambda group: -(group.accuracy.mean or 0)
-    ):
+    scored = [group for group in groups if group.runs.finite]
+    for group in sorted(scored, key=lambda group: -(group.runs.accuracy.mean or 0)):
         by_data.setdefault(group.settings["data_hash"], []).append(group)
     sentences = []
     for best, *others in by_data.values():
         verb = "has the highest mean" if others else "has a mean"
         text = f"On {best.settings['data']}, {best.name} {verb} {best.settings['held_out']} accuracy"
-        text += f"{',' if others else ' of'} {best.accuracy.mean:.2f}% ({best.outcome})"
+        text += f"{',' if others else ' of'} {best.runs.accuracy.mean:.2f}% ({best.runs.outcome})"
         if others:
-            own, ends = best.accuracy.interval, [group.accuracy.interval for group in others]
+            own, ends = best.runs.accuracy.interval, [group.runs.accuracy.interval for group in others]
             if own is None or None in ends:
                 text += ", but a group with one seed has no interval to compare"
             else:
@@ -105,45 +86,25 @@ def _settings(found: Collection) -> Section:
 
 
 def _figures(groups: Sequence[Group]) -> list[Plate]:
-    drawn = [group for group in groups if finite(group.runs)]
+    drawn = {group.name: group.runs.finite for group in groups if group.runs.finite}
     plates = [_accuracies(drawn)] if 0 < len(drawn) <= _MOST_ROWS else []
-    return [*plates, _curves(drawn)] if 0 < len(drawn) <= _MOST_CURVES else plates
+    return [*plates, curves_plate("loss", drawn)] if 0 < len(drawn) <= len(MARKERS) else plates
 
 
-def _label(group: Group) -> str:
-    return plain(textwrap.fill(group.name, 48))
-
-
-def _accuracies(groups: Sequence[Group]) -> Plate:
-    labels = [_label(group) for group in groups]
+def _accuracies(groups: dict[str, Runs]) -> Plate:
+    labels = list(map(wrapped, groups))
     lines = 1 + max(label.count("\n") for label in labels)
     figure, [[panel]] = grid(1, 1, 1 + (0.15 + 0.18 * lines) * len(groups))
-    for row, group in enumerate(groups):
-        for run in finite(group.runs):
+    for row, runs in enumerate(groups.values()):
+        for run in runs:
             panel.plot(run.accuracy, row, "o" if run.status == FITTED else "x", color="grey", markersize=4)
-        if ends := group.accuracy.interval:
+        if ends := runs.accuracy.interval:
             panel.plot(ends, [row, row], color="black", linewidth=1)
-        panel.plot(group.accuracy.mean, row, "|", color="black", markersize=14, markeredgewidth=2)
+        panel.plot(runs.accuracy.mean, row, "|", color="black", markersize=14, markeredgewidth=2)
     panel.set_yticks(range(len(groups)), labels)
-    panel.set(xlabel=f"{_held_out(groups)} accuracy (%)", ylim=(len(groups) - 0.5, -0.5))
+    panel.set(xlabel=f"{held_out(groups)} accuracy (%)", ylim=(len(groups) - 0.5, -0.5))
     caption = "Each group's mean and its 95% interval. A dot is a seed that fitted, and a cross one that stopped short."
     return Plate("accuracy", figure, caption)
-
-
-def _curves(groups: Sequence[Group]) -> Plate:
-    lines = sum(1 + _label(group).count("\n") for group in groups)  # of the legend
-    figure, [[panel]] = grid(1, 1, 3.4 + 0.15 * lines)
-    for group, marker, line in zip(groups, _MARKERS, cycle(("-", "--", ":")), strict=False):
-        config = group.runs[0].config
-        color = colour(config.potential.name) if config.optimizer == "smd" else BLACK
-        for place, run in enumerate(finite(group.runs)):
-            epochs, losses = [row.epoch for row in run.curve], [row.loss for row in run.curve]
-            name = None if place else _label(group)
-            panel.plot(epochs, losses, line, marker=marker, markevery=[-1], color=color, label=name)
-    panel.set(xlabel="Epoch", ylabel="Training loss", yscale="log")
-    panel.locator_params(axis="x", integer=True)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
-    return Plate("loss", figure, "The training loss of every seed that did not diverge, up to its last epoch.")
 
 
 def summarize(found: Collection) -> dict[str, object]:
@@ -153,8 +114,8 @@ def summarize(found: Collection) -> dict[str, object]:
 
 def _summary(group: Group) -> dict[str, object]:
     keys = ("epochs", "seconds", "final_loss", "clean_train_accuracy")
-    means = {"accuracy": group.accuracy} | {key: mean_metric(group.runs, key) for key in keys}
-    means["percent_zeros"] = percent_zeros(group.runs)
+    means = {"accuracy": group.runs.accuracy} | {key: group.runs.metric(key) for key in keys}
+    means["percent_zeros"] = group.runs.percent_zeros
     return {
         "name": group.name,
         "settings": group.settings,

@@ -8,8 +8,8 @@ from mirrorlab.report.claims import claims_sections, tallies
 from mirrorlab.report.page import write_page
 from mirrorlab.report.parts import Notice, Part, Section
 from mirrorlab.studies.linear_sweep.section import section as linear_section
-from mirrorlab.studies.networks import accuracy, generalization
-from mirrorlab.studies.networks import section as networks
+from mirrorlab.studies.networks import questions
+from mirrorlab.studies.networks.questions import accuracy, generalization
 from mirrorlab.studies.networks.results import PUBLISHED_IMAGES, NetworkResults
 from mirrorlab.studies.sections import study_section
 
@@ -26,11 +26,11 @@ _SOURCES = (
 
 def write_report(results: Results, file: Path) -> None:
     sections = [
-        *networks.sections(results.networks),
+        *questions.sections(results.networks),
         *([linear_section(results.linear)] if results.linear else []),
         *map(study_section, results.studies.values()),
         *claims_sections(results.claims),
-        Section("How was this made?", "", [*networks.provenance(results.networks), _SOURCES]),
+        Section("How was this made?", "", [*questions.provenance(results.networks), _SOURCES]),
     ]
     folded = [section._replace(shown=section.shown or 0) for section in sections]
     title = "Which perfect fit does each potential find?"

@@ -17,8 +17,8 @@ from mirrorlab.report.export import name_changes, save_figure
 from mirrorlab.report.parts import Table
 from mirrorlab.report.spreadsheet import write_csv
 from mirrorlab.stats import pool
-from mirrorlab.studies.networks import accuracy, generalization, nearest, weights
-from mirrorlab.studies.networks.results import PUBLISHED_IMAGES, Distance, NetworkResults, NetworkStudy, outcome
+from mirrorlab.studies.networks.questions import accuracy, generalization, nearest, weights
+from mirrorlab.studies.networks.results import PUBLISHED_IMAGES, Distance, NetworkResults, NetworkStudy, count_outcomes
 
 RECORD = "cifar10.csv"
 _README_SECTION = re.compile(r"(?<=<!-- published -->\n).*?(?=<!-- /published -->)", re.DOTALL)
@@ -83,9 +83,9 @@ def _accuracy(rows: list[Row]) -> Cell:
     statuses = [row.status for row in rows]
     mean = pool(row.test_accuracy for row in rows if row.test_accuracy is not None)
     if mean.mean is None:
-        return outcome(statuses)
+        return count_outcomes(statuses)
     if set(statuses) != {FITTED}:
-        return Number(mean.mean, ".2f", flag=outcome(statuses))
+        return Number(mean.mean, ".2f", flag=count_outcomes(statuses))
     return Mean.of(mean, ".2f") if mean.interval else Number(mean.mean, ".2f", flag="one run")
 
 

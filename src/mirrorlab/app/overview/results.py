@@ -7,8 +7,8 @@ from mirrorlab.findings import AnyStudyResult, Claim
 from mirrorlab.report.claims import failures
 from mirrorlab.studies.linear_sweep.claims import claims as linear_claims
 from mirrorlab.studies.linear_sweep.results import LinearResults
+from mirrorlab.studies.networks.questions import claims as network_claims
 from mirrorlab.studies.networks.results import NetworkResults
-from mirrorlab.studies.networks.section import claims as network_claims
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,10 @@ from mirrorlab.app.overview.results import Results
 from mirrorlab.files import write_model
 from mirrorlab.report.claims import count_claims, tally
 from mirrorlab.report.spreadsheet import write_csv
+from mirrorlab.stats import Estimate
 from mirrorlab.studies.linear_sweep import Cell
-from mirrorlab.studies.networks.generalization import compare
-from mirrorlab.studies.networks.nearest import tabulate
-from mirrorlab.studies.networks.optimizers import compare_optimizers
-from mirrorlab.studies.networks.results import (
-    NetworkResults,
-    finite,
-    fitted,
-    mean_accuracy,
-    mean_metric,
-    outcome,
-    percent_zeros,
-)
-from mirrorlab.studies.networks.weights import mean_pruning
+from mirrorlab.studies.networks.questions import generalization, nearest, optimizers
+from mirrorlab.studies.networks.results import NetworkResults, Runs
 
 
 def write_summary(results: Results, folder: Path) -> None:
@@ -41,9 +31,9 @@ def summarize(results: Results) -> dict[str, object]:
         "scaled": networks.recipe.scaled,
         "problems": results.problems(),
         "networks": {name: _potential(networks, name) for name in networks.names},
-        "generalization": compare(networks),
-        "nearest": tabulate(networks),
-        "optimizers": compare_optimizers(networks),
+        "generalization": generalization.compare(networks),
+        "nearest": nearest.tabulate(networks),
+        "optimizers": {name: _optimizer(*found) for name, found in optimizers.compared(networks).items()},
         "claims": [{"study": study, **asdict(claim)} for study, found in claims.items() for claim in found],
         "studies": {
             name: [
@@ -60,20 +50,26 @@ def summarize(results: Results) -> dict[str, object]:
 
 def _potential(results: NetworkResults, name: str) -> dict[str, object]:
     runs = results.runs(name)
-    metrics = next((run.metrics.model_dump() for run in finite(runs)), {})
+    metrics = next((run.metrics.model_dump() for run in runs.finite), {})
     shown = {"seed", "status", "device", "precision", "together", "code_version"}
     return {
         **results.study.potentials[name].model_dump(exclude={"name", "published_accuracy"}),
         "train": runs[0].config.train if runs else None,
-        "outcome": outcome(run.status for run in runs),
-        "fitted": len(fitted(runs)),
-        "mean": {key: mean_metric(runs, key).mean for key in metrics},
-        "interval": mean_accuracy(runs).interval,
+        "outcome": runs.outcome,
+        "fitted": len(runs.fitted),
+        "mean": {key: runs.metric(key).mean for key in metrics},
+        "interval": runs.accuracy.interval,
         "published": results.published(name),
-        "percent_zeros": percent_zeros(runs).mean,
-        "pruning": mean_pruning(runs),
+        "percent_zeros": runs.percent_zeros.mean,
+        "pruning": runs.pruning,
         "runs": [run.model_dump(include=shown) | run.metrics.model_dump() for run in runs],
     }
+
+
+def _optimizer(runs: Runs, gap: Estimate) -> dict[str, object]:
+    counts = {"lr": runs[0].config.train.lr, "runs": len(runs), "fitted": len(runs.fitted)}
+    means = {"epochs": runs.metric("epochs").mean, "accuracy": runs.accuracy.mean}
+    return {**counts, **means, "pairs": gap.count, "gap": gap.mean, "gap_interval": gap.interval}
 
 
 def _cells(cells: Sequence[Cell]) -> list[dict[str, object]]:
@@ -85,15 +81,15 @@ def _metrics(results: Results) -> dict[str, object]:
     networks = results.networks
 
     def accuracy(name: str) -> float | str:
-        mean = mean_accuracy(runs := networks.runs(name)).mean
-        return outcome(run.status for run in runs) if mean is None else round(mean, 2)
+        mean = (runs := networks.runs(name)).accuracy.mean
+        return runs.outcome if mean is None else round(mean, 2)
 
     return {
         "claims": {kind.name.lower(): tally(counts) for kind, counts in count_claims(results.claims).items()},
         "study": networks.study.study + (" (changed)" if networks.changes else ""),
         "data": networks.study.images,
         "potential": "scaled" if networks.recipe.scaled else "plain",
-        "fitted": f"{len(fitted(networks.networks))} of {len(networks.networks)}",
+        "fitted": f"{len(Runs(networks.networks).fitted)} of {len(networks.networks)}",
         f"{networks.held_out}_accuracy": {name: accuracy(name) for name in networks.names},
     }
 

@@ -1,12 +1,10 @@
 """Learning curves and |w| histograms of the linear sweep, by potential and by ratio."""
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from mirrorlab.outcome import DIVERGED, FITTED
 from mirrorlab.report.cells import Number, listed
-from mirrorlab.report.drawing import FAILURE, colour, grid, mark_empty, shade
+from mirrorlab.report.drawing import FAILURE, colour, grid, histogram, legend, mark_empty, shade
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.linear_sweep import Cell
 from mirrorlab.studies.linear_sweep.results import LinearResults
@@ -73,8 +71,7 @@ def _curves_by_ratio(results: LinearResults) -> Plate:
         panel.set_xlabel("iteration")
         if lost := [_ratio(cell) for cell in results.cells(name) if cell.status == DIVERGED]:
             mark_empty(panel, "\n".join(["diverged:", *lost]))
-    keys = [Line2D([], [], color=color, label=_ratio(cell)) for cell, color in zip(columns, shades, strict=True)]
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    legend(figure, {_ratio(cell): {"color": color} for cell, color in zip(columns, shades, strict=True)})
     panels[0].set_ylabel(_LOSS)
     caption = "Learning curves by ratio ν = weights / samples. Only a solid curve has reached an exact fit."
     return Plate("linear_curves_by_ratio", figure, caption)
@@ -107,9 +104,7 @@ def _histogram(panel: Axes, cell: Cell, color: str) -> None:
     if cell.status == DIVERGED:
         mark_empty(panel)
         return
-    sizes = np.abs(cell.weights)
-    counts, edges = np.histogram(sizes, 40, (0, sizes.max() or 1))
-    panel.stairs(counts, edges, fill=True, color=color)
+    histogram(panel, cell.weights, color)
     panel.locator_params(nbins=3)
     if cell.status != FITTED:
         panel.text(1, 1, cell.status, transform=panel.transAxes, ha="right", va="bottom", fontsize=9, color=FAILURE)

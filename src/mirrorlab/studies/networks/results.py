@@ -1,14 +1,16 @@
 """The runs of one network study, and their means over seeds."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from pydantic import BaseModel
 
 from mirrorlab.deep.job import DEFAULT_MODEL, PotentialConfig
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.deep.result import Result
+from mirrorlab.deep.result import Pruned, Result
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED
 from mirrorlab.stats import Estimate, paired_gap, pool
@@ -46,6 +48,66 @@ class Distance:
 @dataclass(frozen=True)
 class Distances:
     rows: list[Distance]
+
+
+class Runs(tuple[Result, ...]):
+    """Runs that differ only by seed. Their means leave out those that diverged."""
+
+    @property
+    def finite(self) -> "Runs":
+        return Runs(run for run in self if run.status != DIVERGED)
+
+    @property
+    def fitted(self) -> "Runs":
+        return Runs(run for run in self if run.status == FITTED)
+
+    @property
+    def outcome(self) -> str:
+        return count_outcomes(run.status for run in self)
+
+    @property
+    def accuracy(self) -> Estimate:
+        """On the held-out images."""
+        return _clipped(pool((run.accuracy for run in self.finite), least_deviation=self._one_image), 100)
+
+    @property
+    def percent_zeros(self) -> Estimate:
+        """The share of exact zeros in the weight matrices, over the runs that recorded it."""
+        return pool(100 * run.zeros.share for run in self if run.zeros)
+
+    @property
+    def pruning(self) -> list[Pruned]:
+        """The mean accuracy at each share of weights pruned."""
+        return [
+            Pruned(percent=rows[0].percent, accuracy=fmean(row.accuracy for row in rows))
+            for rows in zip(*(run.pruning for run in self.finite), strict=True)
+        ]
+
+    def metric(self, key: str) -> Estimate:
+        """`key` is a field of `Metrics`."""
+        return _clipped(pool(getattr(run.metrics, key) for run in self.finite), math.inf)
+
+    def gap_to(self, baseline: "Runs", comparisons: int) -> Estimate:
+        """In points, over the seeds on which both fit, so that the start, batches and training accuracy match."""
+        ours, theirs = ({run.seed: run.accuracy for run in each.fitted} for each in (self, baseline))
+        gap = paired_gap(ours, theirs, comparisons, self._one_image)
+        return gap if gap.count >= FEWEST_SEEDS else replace(gap, interval=None)
+
+    @property
+    def _one_image(self) -> float:
+        """Accuracy moves in steps of this size, so seeds that tie don't mean that there is no noise."""
+        return 100 / self[0].held_out_size if self else 0
+
+
+def count_outcomes(statuses: Iterable[str]) -> str:
+    """Such as "2 fitted, 1 diverged"."""
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items()) or "not run"
+
+
+def _clipped(estimate: Estimate, most: float) -> Estimate:
+    """With its interval cut to the values that are possible, none of which is negative."""
+    ends = estimate.interval
+    return replace(estimate, interval=ends and (max(ends[0], 0), min(ends[1], most)))
 
 
 @dataclass(frozen=True)
@@ -101,62 +163,19 @@ class NetworkResults:
     def label(self, name: str) -> str:
         return label(self.study.potentials[name].model_dump(), *(["scaled"] if self.recipe.scaled else []))
 
-    def runs(self, name: str) -> list[Result]:
-        return [run for run in self.networks if run.config.potential.name == name]
+    def runs(self, name: str) -> Runs:
+        return Runs(run for run in self.networks if run.config.potential.name == name)
+
+    @property
+    def by_label(self) -> dict[str, Runs]:
+        return {self.label(name): self.runs(name) for name in self.names}
 
     def problems(self) -> list[str]:
         """A line for each run that did not fit."""
-        methods = {self.label(name): self.runs(name) for name in self.names}
-        methods |= {name.capitalize(): list(runs) for name, runs in self.baselines.items()}
+        methods = self.by_label | {name.capitalize(): runs for name, runs in self.baselines.items()}
         return [
             f"{method}, seed {run.seed}, {run.status}: {run.reason}."
             for method, runs in methods.items()
             for run in runs
             if run.status != FITTED
         ]
-
-
-def finite(runs: Iterable[Result]) -> list[Result]:
-    return [run for run in runs if run.status != DIVERGED]
-
-
-def fitted(runs: Iterable[Result]) -> list[Result]:
-    return [run for run in runs if run.status == FITTED]
-
-
-def outcome(statuses: Iterable[str]) -> str:
-    """Such as "2 fitted, 1 diverged"."""
-    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items()) or "not run"
-
-
-def mean_accuracy(runs: Sequence[Result]) -> Estimate:
-    """Of the runs that did not diverge, on the held-out images."""
-    return within(pool((run.accuracy for run in finite(runs)), least_deviation=_one_image(runs)), 0, 100)
-
-
-def percent_zeros(runs: Sequence[Result]) -> Estimate:
-    """The mean share of exact zeros in the weight matrices, over the runs that recorded it."""
-    return pool(100 * run.zeros.share for run in runs if run.zeros)
-
-
-def mean_metric(runs: Sequence[Result], key: str) -> Estimate:
-    """Of the runs that did not diverge. `key` is a field of `Metrics`, none of which is ever negative."""
-    return within(pool(getattr(run.metrics, key) for run in finite(runs)), 0, float("inf"))
-
-
-def accuracy_gap(runs: Sequence[Result], baseline: Sequence[Result], comparisons: int) -> Estimate:
-    """In points, over the seeds on which both fit, so that the start, batches and training accuracy are matched."""
-    ours, theirs = ({run.seed: run.accuracy for run in fitted(each)} for each in (runs, baseline))
-    gap = paired_gap(ours, theirs, comparisons, _one_image(runs))
-    return gap if gap.count >= FEWEST_SEEDS else replace(gap, interval=None)
-
-
-def within(estimate: Estimate, least: float, most: float) -> Estimate:
-    """With its interval cut to the values that are possible."""
-    ends = estimate.interval
-    return replace(estimate, interval=ends and (max(ends[0], least), min(ends[1], most)))
-
-
-def _one_image(runs: Sequence[Result]) -> float:
-    """Accuracy moves in steps of this size, so seeds that tie don't mean that there is no noise."""
-    return 100 / runs[0].held_out_size if runs else 0

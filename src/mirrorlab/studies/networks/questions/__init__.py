@@ -1,10 +1,10 @@
-"""All the claims and sections of the network study, in the report's order."""
+"""The questions that the report asks of the networks. Each file has its `claims` and its `section`."""
 
 from dataclasses import asdict
 
 from mirrorlab.findings import Claim
 from mirrorlab.report.parts import Section
-from mirrorlab.studies.networks import accuracy, generalization, nearest, optimizers, weights
+from mirrorlab.studies.networks.questions import accuracy, generalization, nearest, optimizers, weights
 from mirrorlab.studies.networks.results import NetworkResults
 
 

@@ -9,13 +9,7 @@ from mirrorlab.findings import SAHOO, Claim, Kind, Verdict
 from mirrorlab.report.cells import Cell, Mean, Number, listed
 from mirrorlab.report.parts import Section, Table
 from mirrorlab.stats import ALPHA, Relation
-from mirrorlab.studies.networks.results import (
-    FEWEST_SEEDS,
-    PUBLISHED_EXPONENTS,
-    PUBLISHED_IMAGES,
-    NetworkResults,
-    accuracy_gap,
-)
+from mirrorlab.studies.networks.results import FEWEST_SEEDS, PUBLISHED_EXPONENTS, PUBLISHED_IMAGES, NetworkResults
 
 CLAIMED_BEST = "linf"
 BETTER, WORSE, UNCLEAR, TOO_FEW = "better", "worse", "no clear difference", "too few seeds"
@@ -107,7 +101,7 @@ def differences_table(results: NetworkResults) -> Table:
 
 
 def _difference(results: NetworkResults, other: str, comparisons: int) -> Difference:
-    gap = accuracy_gap(results.runs(CLAIMED_BEST), results.runs(other), comparisons)
+    gap = results.runs(CLAIMED_BEST).gap_to(results.runs(other), comparisons)
     if gap.interval is None or gap.deviation is None:
         return Difference(other, gap.count, gap.mean, None, None, TOO_FEW)
     detectable = detectable_difference(gap.deviation, gap.count, ALPHA / comparisons)

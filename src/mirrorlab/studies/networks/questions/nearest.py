@@ -50,7 +50,8 @@ def claims(results: NetworkResults) -> list[Claim]:
         text = f"By its own potential's divergence, a network ends nearer its start than those of other {others} do"
         tested = [case.holds for case in cases if case.holds is not None]
         measured, tolerance = (tested.count(False), 0) if tested else (None, None)
-        evidence = f"On {results.study.images}, {_tally(cases)}."
+        scaled = " with scaled potentials" if results.recipe.scaled else ""
+        evidence = f"On {results.study.images}{scaled}, {_tally(cases)}."
         found.append(Claim(text, measured, tolerance, kind=Kind.EMPIRICAL, source=_SOURCE, evidence=evidence))
     return found
 

@@ -1,25 +1,17 @@
 """What does the potential do to a network's weights? Their histograms, and how well they take pruning."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from mirrorlab.deep.result import Pruned, Result
+from mirrorlab.deep.result import Pruned
 from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.report.cells import Cell, Number, listed
 from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty, plain
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.studies.networks.results import (
-    PUBLISHED_EXPONENTS,
-    PUBLISHED_IMAGES,
-    NetworkResults,
-    finite,
-    fitted,
-    percent_zeros,
-)
+from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, PUBLISHED_IMAGES, NetworkResults, Runs
 
 _BINS_JOINED = 5
 _FEWEST_WEIGHTS = 1000  # in a bin, or the ratio of two counts is mostly noise
@@ -33,17 +25,9 @@ class _Counts(NamedTuple):
     edges: np.ndarray
 
 
-def mean_pruning(runs: Sequence[Result]) -> list[Pruned]:
-    """The mean accuracy at each share of weights pruned."""
-    return [
-        Pruned(percent=rows[0].percent, accuracy=float(np.mean([row.accuracy for row in rows])))
-        for rows in zip(*(run.pruning for run in finite(runs)), strict=True)
-    ]
-
-
 def claims(results: NetworkResults) -> list[Claim]:
     text = f"On {PUBLISHED_IMAGES}, the larger q is, the fewer of ResNet-18's weights end near zero"
-    ratios = {name: _small_weights(runs) for name in PUBLISHED_EXPONENTS if (runs := fitted(results.runs(name)))}
+    ratios = {name: _small_weights(runs) for name in PUBLISHED_EXPONENTS if (runs := results.runs(name).fitted)}
     if results.off_protocol or len(ratios) < len(PUBLISHED_EXPONENTS):
         evidence = results.off_protocol or "It needs a fitted run of each of the four potentials."
         return [Claim(text, kind=Kind.EMPIRICAL, source=SAHOO, evidence=evidence)]
@@ -54,7 +38,7 @@ def claims(results: NetworkResults) -> list[Claim]:
 
 def section(results: NetworkResults) -> Section:
     title, histograms = "What does the potential do to a network's weights?", weights_plate(results)
-    curves = {name: rows for name in results.names if (rows := mean_pruning(results.runs(name)))}
+    curves = {name: rows for name in results.names if (rows := results.runs(name).pruning)}
     if not curves:
         return Section(title, "No network was pruned.", [histograms])
     shares = listed(f"{_removable(rows):g}% under {name}" for name, rows in curves.items())
@@ -84,15 +68,9 @@ def _pruning_plate(results: NetworkResults, curves: dict[str, list[Pruned]]) -> 
 
 
 def _pruning_table(results: NetworkResults, curves: dict[str, list[Pruned]]) -> Table:
-    header = ["Potential", "Exact zeros (%)", *(f"At {row.percent:g}%" for row in next(iter(curves.values())))]
-    rows: list[list[Cell]] = []
-    for name, curve in curves.items():
-        zeros = percent_zeros(results.runs(name))
-        rows.append([name, Number(zeros.mean, ".2f"), *(Number(row.accuracy, ".1f") for row in curve)])
-    note = (
-        f"The share of exact zeros that training left in the weight matrices, and the {results.held_out} accuracy (%) "
-        f"at each share pruned. {results.heading}, means over the seeds that did not diverge."
-    )
+    header = ["Potential", *(f"At {row.percent:g}%" for row in next(iter(curves.values())))]
+    rows: list[list[Cell]] = [[name, *(Number(row.accuracy, ".1f") for row in curve)] for name, curve in curves.items()]
+    note = f"The mean {results.held_out} accuracy (%) at each share pruned. {results.heading}."
     return Table("pruning", header, rows, note)
 
 
@@ -104,7 +82,7 @@ def weights_plate(results: NetworkResults) -> Plate:
     )
     figure, panels = grid(len(rows), len(results.names), 6.2, sharex="row", sharey="row")
     figure.suptitle(plain(results.heading), fontsize=11)
-    trained = {name: runs for name in results.names if (runs := finite(results.runs(name)))}
+    trained = {name: runs for name in results.names if (runs := results.runs(name).finite)}
     for row, (kind, title, draw) in zip(panels, rows, strict=True):
         row[0].set(ylabel=title, xscale="log")
         row[0].minorticks_off()
@@ -127,7 +105,7 @@ def weights_plate(results: NetworkResults) -> Plate:
     return Plate("network_weights", figure, caption)
 
 
-def _counts(runs: Sequence[Result], kind: str) -> _Counts:
+def _counts(runs: Runs, kind: str) -> _Counts:
     histograms = [run.histograms for run in runs if run.histograms]
     start = np.sum([each.start[kind].counts for each in histograms], axis=0)
     final = np.sum([each.final[kind].counts for each in histograms], axis=0)
@@ -154,7 +132,7 @@ def _change(panel: Axes, counts: _Counts, color: str) -> list[float]:
     return edges[:-1][full].tolist()
 
 
-def _small_weights(runs: Sequence[Result]) -> float:
+def _small_weights(runs: Runs) -> float:
     """How many convolution weights end among the sizes of the start's smallest tenth, for each that began there."""
     counts = _counts(runs, "convolution")
     start, final = counts.start.cumsum(), counts.final.cumsum()

@@ -66,6 +66,14 @@ def test_a_layer_of_small_weights_is_not_cut_off():
     assert small.count_nonzero() + large.count_nonzero() == 200
 
 
+def test_an_embedding_does_not_take_all_the_weights_that_are_left():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(100, 32), nn.Linear(32, 400))
+    model(torch.arange(100)).mean().backward()
+    SparseSMD(model.parameters(), sparsity=0.8, ramp_steps=0).step()
+    assert all(0.5 < zeros([w]) < 0.9 for w in matrices(model))
+
+
 def test_it_matches_a_plain_loop():
     random = np.random.default_rng(0)
     z, velocity = random.standard_normal((5, 8)), 0
@@ -145,6 +153,12 @@ def test_a_resume_and_a_copy_go_on_bit_for_bit(settings, dtype):
     expected = train(model, optimizer, range(5, 12)).state_dict()
     for pair in ((resumed, other), copied):
         torch.testing.assert_close(train(*pair, range(5, 12)).state_dict(), expected, rtol=0, atol=0)
+
+
+def test_a_first_step_at_rate_0_changes_nothing():
+    model = network()
+    train(model, SparseSMD(model.parameters(), lr=0, sparsity=0.9, ramp_steps=0), [0])
+    torch.testing.assert_close(matrices(model), matrices(network()), rtol=0, atol=0)
 
 
 def test_weights_that_are_loaded_later_are_made_sparse_again():

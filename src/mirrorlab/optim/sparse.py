@@ -15,10 +15,13 @@ from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.mirrored import Mirrored
 from mirrorlab.optim.rule import Rule, Slot, potential_of, update
 from mirrorlab.optim.sharding import is_sharded
-from mirrorlab.optim.thresholds import DENSE, thresholds
+from mirrorlab.optim.thresholds import thresholds
 from mirrorlab.potentials import Grouped, MatricesOnly, Number, Potential, PowerThreshold
+from mirrorlab.potentials.base import root_mean_square
 from mirrorlab.potentials.matrices import row_lengths
 
+# The threshold of a dense tensor. Dividing by a power of two rounds nothing, so its weights equal their duals.
+DENSE = 2.0**-40
 TOLERANCE = 0.0005  # how far the share of zeros may stray before the threshold is renewed
 RAMP_TOLERANCE = 0.03  # the same while the sparsity is rising, as a share of the weights that are left
 DAMPING = 0.5  # the share of its gradient that the dual of a zero gathers
@@ -87,12 +90,19 @@ class SparseSMD(Mirrored):
             raise TypeError("SparseSMD can't rank sharded weights (DTensors). Use DistributedDataParallel")
 
     def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
+        for p in params:
+            # Layers are ranked in this unit. It is 1 for the usual starts, but not for nn.Embedding's far longer rows,
+            # which would leave no weights for the other layers.
+            length = float(root_mean_square(row_lengths(p))) if p.ndim > 1 and not geometry.reach else 0.0
+            self.state[p]["unit"] = max(1.0, length)
         return (p.new_full((), DENSE, dtype=geometry.potential.dual_dtype(p.dtype)) for p in params)
 
     def _move(self, layouts: list[Layout]) -> None:
         if any(is_capturing(batch.device) for layout in layouts for batch in layout.batches):
             raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
         self._descend(layouts)
+        if self._made_while_idle:  # a checkpointing tool's first step at rate 0 must leave the weights as they are
+            return
         pools: dict[Goal, list[tuple[Batch, Group]]] = defaultdict(list)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             group["steps"] += 1
@@ -122,9 +132,10 @@ class SparseSMD(Mirrored):
         return p - self.state[p]["origin"] if "origin" in self.state[p] else p
 
     def _renew_thresholds(self, matrices: list[Tensor], goal: "Goal") -> None:
-        sizes = [(row_lengths if goal.channels else torch.abs)(self.state[p]["dual"]) for p in matrices]
-        for p, threshold in zip(matrices, thresholds(sizes, [p.numel() for p in matrices], goal.sparsity), strict=True):
-            self.state[p]["scale"].fill_(threshold)
+        states, size_of = [self.state[p] for p in matrices], row_lengths if goal.channels else torch.abs
+        sizes = [size_of(state["dual"]).div_(state["unit"]) for state in states]
+        for state, level in zip(states, thresholds(sizes, [p.numel() for p in matrices], goal.sparsity), strict=True):
+            state["scale"].fill_(max(DENSE, level * state["unit"]))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_sparse_defaults": self._sparse_defaults, "_unit": self._unit}

@@ -13,7 +13,7 @@ from mirrorlab.potentials import Potential, Scaled
 from mirrorlab.potentials.base import check_inverse
 
 State = dict[str, Any]
-FROM_THE_WEIGHTS = ("dual", "origin", "scale")  # the state that is taken from the weights at their first step
+FROM_THE_WEIGHTS = ("dual", "origin", "scale", "unit")  # the state that is taken from the weights at their first step
 
 
 def slot_for(p: Tensor, state: State, geometry: Geometry, momentum: bool) -> Slot:

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# The threshold of a dense tensor. Dividing by a power of two rounds nothing, so its weights equal their duals.
-DENSE = 2.0**-40
 _LEAST_SHARE = 0.1  # every layer keeps at least this much of what an even split would give it
 _MARGIN = 1 + 2.0**-20  # so that rounding can't lift a dual over a threshold that equals it
 
@@ -30,7 +28,7 @@ def thresholds(sizes: Sequence[Tensor], counts: Sequence[int], sparsity: float) 
         size = size.masked_fill(size > highest[-1], math.inf)
         candidates.append(size.to(sizes[0].device).unsqueeze(1).expand(-1, count // len(size)).flatten())
     shared = _kth_smallest(torch.cat(candidates), round(sparsity * sum(counts)))
-    return [max(DENSE, _MARGIN * min(shared, most)) for most in highest]
+    return [_MARGIN * min(shared, most) for most in highest]
 
 
 def _kth_smallest(values: Tensor, k: int) -> float:

@@ -61,7 +61,9 @@ class PowerThreshold(Potential):
 
     def inverse(self, z: Tensor) -> Tensor:
         z = at_least_float32(z)
-        return z * signed_power(self._excess(z), 1 / self.p)
+        excess = self._excess(z)
+        # A CPU takes ten times as long over the power of 0, and most of these are 0.
+        return z * excess.sign() * signed_power(excess.clamp_min(1e-30), 1 / self.p)
 
     def _excess(self, z: Tensor) -> Tensor:
         """(1 − (t/|z|)^p)₊, in which no power can overflow."""

@@ -19,6 +19,8 @@ def signed_power(x: Tensor, exponent: Number) -> Tensor:
         power = (_log2(size) * exponent).exp2()
         return torch.where((size > 0) & (size < float("inf")), torch.where(x < 0, -power, power), x)
     # Faster than pow in float32, and within a few roundings of it.
+    if x.is_cpu:  # where the logarithm of 0 takes a slow path, and unused rows of an embedding are all 0
+        return torch.threshold_(size, 0, 1).log2_().mul_(exponent).exp2_().mul_(x.sign())
     return size.log2_().mul_(exponent).exp2_().copysign_(x)
 
 

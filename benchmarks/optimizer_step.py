@@ -76,10 +76,12 @@ def textbook_step(parameters: list[nn.Parameter], mirror: Map, inverse: Map) -> 
 
 
 def with_gradients(build: Callable[[], nn.Module]) -> list[nn.Parameter]:
-    found = list(build().to(Hardware.choose().device).parameters())
-    for p in found:
+    model = build().to(Hardware.choose().device)
+    for p in model.parameters():
         p.grad = torch.randn_like(p)
-    return found
+    for table in (layer for layer in model.modules() if isinstance(layer, nn.Embedding)):
+        table.weight.grad[1000:] = 0  # a batch uses few of the rows
+    return list(model.parameters())
 
 
 def measure_fine_tuning(model: str) -> list[str]:

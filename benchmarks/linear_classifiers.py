@@ -88,7 +88,7 @@ def text_beside_liblinear(alpha: float) -> list[str]:
 
     ours = MirrorClassifier(alpha=alpha, fit_intercept=False)
     cells = []
-    for wanted in (1e-6, max(gap(ours.fit(X, y).coef_), 1e-16)):
+    for wanted in (1e-6, gap(ours.fit(X, y).coef_)):
         peers = (
             LinearSVC(C=0.5 / alpha, fit_intercept=False, tol=10.0**-digits, random_state=0) for digits in range(16)
         )

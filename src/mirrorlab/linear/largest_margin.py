@@ -8,10 +8,12 @@ from scipy import sparse
 from torch import Tensor
 
 from mirrorlab.errors import require
+from mirrorlab.linear._numerics.active_set import active_set
 from mirrorlab.linear._numerics.arrays import Array, numerics, same_kind
 from mirrorlab.linear._numerics.features import centred, entries, without_offsets
-from mirrorlab.linear._numerics.interior_point import InteriorPoint, Point
+from mirrorlab.linear._numerics.interior_point import interior_point
 from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.margin_problem import MarginProblem, Point
 from mirrorlab.linear._numerics.margins import as_labelled, margin_in_norm
 from mirrorlab.linear.projection import project
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
@@ -62,47 +64,43 @@ def max_margin(
             shifted = sparse.csr_array(sparse.kron(shifted, sparse.eye_array(outputs)))
             maps = Maps(_Flattened(psi, shape), (w.size,))
         intercepts = np.tile(np.eye(outputs, outputs * intercept), (len(labels), 1))
-        method = InteriorPoint(shifted, labels.ravel(), intercepts, maps, at, 1 / (regularization or math.inf))
-        b, gap = np.zeros(labels.shape[1:]), math.inf
-        if (found := method.run(max_iter)) is None:
+        problem = MarginProblem(shifted, labels.ravel(), intercepts, maps, at, 1 / (regularization or math.inf))
+        point, gap, iterations = active_set(problem, max_iter) or interior_point(problem, max_iter)
+        if point is None:
             status, reason = NOT_SEPARABLE, "no weights in ψ's domain give every sample that margin"
+        elif not gap <= _EXACT:
+            ending = f"max_iter = {max_iter} was reached" if iterations == max_iter else "Newton's method stalled"
+            status, reason = STOPPED_SHORT, f"{ending} (gap {gap:.1e})"
+        elif (settled := _settle_small_weights(problem, point) if problem.steep else point) is None:
+            status, reason = STOPPED_SHORT, "rounding error hides the smallest weights"
         else:
-            point, gap = found
-            settled = _settle_small_weights(method, point) if method.steep and gap <= _EXACT else point
-            point = settled or point
+            point, status, reason = settled, CONVERGED, f"{np.sum(point.surplus < 1e-6 * at)} samples hold the margin"
+            check_inverse(psi, torch.from_numpy(point.w.reshape(shape)))
+        b = np.zeros(labels.shape[1:])
+        if point is not None:
             w, z = point.w.reshape(shape), point.z.reshape(shape)
             b = point.b.reshape(b.shape) - offsets @ w if intercept else b
-            if settled is None:
-                status, reason = STOPPED_SHORT, "rounding error hides the smallest weights"
-            elif gap <= _EXACT:
-                check_inverse(psi, torch.from_numpy(w.copy()))
-                status, reason = CONVERGED, f"{np.sum(point.surplus < 1e-6 * at)} samples hold the margin"
-            else:
-                ending = (
-                    f"max_iter = {max_iter} was reached" if method.iterations == max_iter else "Newton's method stalled"
-                )
-                status, reason = STOPPED_SHORT, f"{ending} (gap {gap:.1e})"
         margin = margin_in_norm(labels * (rows @ w + b), w, psi)
     w, z, offset = same_kind(w.copy(), X), same_kind(z.copy(), X), same_kind(b, X) if b.ndim else float(b)
-    return Separator(w, z, offset, margin, gap, status, reason, method.iterations)
+    return Separator(w, z, offset, margin, gap, status, reason, iterations)
 
 
-def _settle_small_weights(method: InteriorPoint, point: Point) -> Point | None:
+def _settle_small_weights(problem: MarginProblem, point: Point) -> Point | None:
     """Above q = 2, small weights change ψ too little for a duality gap to show them, but `project` finds them.
 
     This goes to the least ψ that keeps the scores of the samples on the margin. One that blocks the way joins them.
     """
-    X, E, w, b = method.X, method.E, point.w, point.b
-    held, free_intercept = point.surplus < _EXACT * method.at, E.shape[1] == 1
+    X, E, w, b = problem.X, problem.E, point.w, point.b
+    held, free_intercept = point.surplus < _EXACT * problem.at, E.shape[1] == 1
     while held.any():
         rows = centred(X[held]) if free_intercept else X[held]
-        if not (found := project(rows, rows @ w, method.maps.psi)).converged:
+        if not (found := project(rows, rows @ w, problem.maps.psi)).converged:
             return None
         new_b = b + np.mean(X[held] @ (w - found.w)) * free_intercept
-        before, after = (method.y * (X @ each_w + E @ each_b) for each_w, each_b in ((w, b), (found.w, new_b)))
-        if not (blocking := ~held & (after < np.minimum(before, method.at) - _EXACT * method.at)).any():
+        before, after = (problem.y * (X @ each_w + E @ each_b) for each_w, each_b in ((w, b), (found.w, new_b)))
+        if not (blocking := ~held & (after < np.minimum(before, problem.at) - _EXACT * problem.at)).any():
             return point._replace(w=found.w, z=found.z, b=new_b)
-        shares = np.where(blocking, np.maximum(before - method.at, 0) / (before - after), np.inf)
+        shares = np.where(blocking, np.maximum(before - problem.at, 0) / (before - after), np.inf)
         w, b, held = w + shares.min() * (found.w - w), b + shares.min() * (new_b - b), held | (shares == shares.min())
     return point
 

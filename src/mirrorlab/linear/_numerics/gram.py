@@ -16,7 +16,7 @@ Solver = Callable[[Vector], Vector]
 """Multiplies by the inverse of a matrix."""
 
 # Newton's method needs its steps only roughly.
-_STEP_ACCURACY = 1e-3
+ROUGH = 1e-3
 
 
 def weighted_gram(rows: Matrix, weights: Vector | None = None) -> Vector:
@@ -85,7 +85,7 @@ def _divide(factor: Vector, values: Vector) -> Vector:
 
 
 def conjugate_gradients(
-    times: Solver, residual: Vector, precondition: Solver, most: int
+    times: Solver, residual: Vector, precondition: Solver, most: int, accuracy: float = ROUGH
 ) -> tuple[Vector, Vector | None]:
     """A rough x with times(x) = residual, and the residual that it leaves. That is None if `most` steps were too few.
 
@@ -93,7 +93,7 @@ def conjugate_gradients(
     """
     direction = precondition(residual)
     solution, size = np.zeros_like(direction), dot(residual, direction)
-    enough = _STEP_ACCURACY**2 * size
+    enough = accuracy**2 * size
     for _ in range(most):
         if not size > enough:
             return solution, residual

@@ -1,194 +1,151 @@
-"""The multipliers α ≥ 0 of the largest margin, by Mehrotra's primal-dual interior-point method.
+"""The largest margin under any potential, by Mehrotra's primal-dual interior-point method.
 
-With z = Σ αᵢyᵢxᵢ and w = ψ.inverse(z), the answer has marginᵢ + softness·αᵢ = at + sᵢ, for a surplus sᵢ ≥ 0 with
-αᵢsᵢ = 0. Each iteration takes a Newton step towards equal products αᵢsᵢ, at a level that keeps falling.
+Each iteration takes a Newton step towards equal products αᵢsᵢ of the samples' multipliers and surpluses, at a level
+that keeps falling. The number of iterations hardly depends on the number of samples.
 """
 
 import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
-from mirrorlab.linear._numerics.arrays import Matrix, Vector, dot, norm
-from mirrorlab.linear._numerics.features import column_sizes
+from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING, Maps
-from mirrorlab.linear._numerics.newton_system import Direction, NewtonSolver, NewtonSystem
-from mirrorlab.potentials import Entropy, PNorm
+from mirrorlab.linear._numerics.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
+from mirrorlab.linear._numerics.newton_system import Direction, NewtonSolver
+from mirrorlab.potentials import PNorm
 
-# The run aims at the first error, and gives up after this many steps that come no nearer.
-_TOLERANCE, _PATIENCE = 1e-10, 15
-# The classes overlap if changing each feature by this share of its size would make a mean of each coincide.
-_OVERLAP = 1e-11
-
-
-class Point(NamedTuple):
-    w: Vector
-    z: Vector
-    b: Vector
-    alpha: Vector
-    surplus: Vector
+# Near the answer, the run gives up after this many steps that come no nearer.
+_PATIENCE = 15
 
 
-class InteriorPoint:
-    """`E` has a column for each intercept, with a 1 for each sample that it applies to."""
+def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
+    if not (problem.softness or problem.maps.psi.euclidean):
+        # Samples that no weights at all separate show it soonest under the easiest ψ.
+        easy = MarginProblem(problem.X, problem.y, problem.E, Maps(PNorm(2), problem.maps.shape), problem.at, 0.0)
+        for done, (point, scores) in enumerate(islice(_iterates(easy), max_iter)):
+            if scores.min() > 0:
+                break
+            if easy.overlaps(point.alpha):
+                return Outcome(None, math.inf, done)
+    best, least, idle, last = None, math.inf, 0, 0.0
+    for done, (point, scores) in enumerate(_iterates(problem)):
+        if problem.overlaps(point.alpha):
+            break
+        if (error := problem.error(point, scores)) <= max(least, TOLERANCE):
+            best, least, idle = point, error, 0 if error < least / 2 else idle
+        # Where a sample is on the margin with no weight on it, w settles only as the root of the error.
+        finished = error <= TOLERANCE and norm(point.w - last) <= 1e-7 * norm(point.w)
+        if finished or done == max_iter or (least < 1e-3 and idle > _PATIENCE) or math.isnan(error):
+            return Outcome(best or point, least, done)
+        last, idle = point.w, idle + 1
+    return Outcome(None, math.inf, done)
 
-    def __init__(self, X: Matrix, y: Vector, E: Vector, maps: Maps, at: float, softness: float) -> None:
-        self.X, self.y, self.E, self.maps, self.at, self.softness = X, y, E, maps, at, softness
-        self.system, self.sizes = NewtonSystem(X, E, diagonal_curvature=maps.diagonal), column_sizes(X)
-        # Above q = 2, the inverse map is vertical at 0.
-        self.steep = maps.diagonal and bool(np.isinf(maps.slopes(np.zeros(maps.shape))).any())
-        # α vanishes if argmin ψ has the margin already, as the entropy's may, and then can't be the gap's yardstick.
-        self._least_total = 1e-3 * np.abs(maps.inverse(np.zeros(maps.shape))).sum() / at
-        self.iterations = 0
 
-    def run(self, max_iter: int) -> tuple[Point, float] | None:
-        """The best point and its error, or None if no weights in ψ's domain separate the samples."""
-        if not (self.softness or self.maps.psi.euclidean):
-            # Samples that no weights at all separate show it soonest under the easiest ψ.
-            easy = InteriorPoint(self.X, self.y, self.E, Maps(PNorm(2), self.maps.shape), self.at, 0.0)
-            for point in islice(easy._points(), max_iter):
-                if easy._scores(point).min() > 0:
-                    break
-                if easy._overlaps(point.alpha):
-                    return None
-        points = self._points()
-        best = last = point = next(points)
-        least, idle = math.inf, 0
-        while not self._overlaps(point.alpha):
-            error = self._error(point)
-            if error <= max(least, _TOLERANCE):
-                best, least, idle = point, error, 0 if error < least / 2 else idle
-            # Where a sample is on the margin with no weight on it, w settles only as the root of the error.
-            finished = error <= _TOLERANCE and norm(point.w - last.w) <= 1e-7 * norm(point.w)
-            if finished or self.iterations == max_iter or (least < 1e-3 and idle > _PATIENCE) or math.isnan(error):
-                return best, least
-            last, point, idle, self.iterations = point, next(points), idle + 1, self.iterations + 1
-        return None
+def _iterates(problem: MarginProblem) -> Iterator[tuple[Point, Vector]]:
+    """Each point, with its scores."""
+    point = _start(problem)
+    aim = point.w
+    while True:
+        yield point, (scores := problem.scores(point))
+        if point.alpha @ scores < point.alpha.sum() * problem.at / 2:
+            point = _rescaled(problem, point)
+            aim, scores = point.w, problem.scores(point)
+        point, aim = _step(problem, point, scores, aim)
 
-    def _points(self) -> Iterator[Point]:
-        point, aim = self._start(), None
-        while True:
-            yield point
-            if point.alpha @ self._scores(point) < point.alpha.sum() * self.at / 2:
-                point, aim = self._rescaled(point), None
-            point, aim = self._step(point, aim)
 
-    def _scores(self, point: Point) -> Vector:
-        """The margins, with what a soft margin forgives."""
-        return self.y * (self.X @ point.w + self.E @ point.b) + self.softness * point.alpha
+def _start(problem: MarginProblem) -> Point:
+    X, y, E, alpha = problem.X, problem.y, problem.E, np.ones(len(problem.y))
+    for members in E.T > 0:  # an intercept needs the classes to weigh the same
+        for label in (-1, 1):
+            alpha[members & (y == label)] /= np.sum(y[members] == label)
+    alpha /= np.abs(X.T @ (y * alpha)).max() or 1.0
+    z = X.T @ (y * alpha)
+    point = _rescaled(problem, Point(problem.maps.inverse(z), z, np.zeros(E.shape[1]), alpha, alpha))
+    scores = problem.scores(point := point._replace(b=-(X @ point.w) @ E / E.sum(axis=0)))
+    return point._replace(surplus=scores - scores.min() + problem.at)
 
-    def _error(self, point: Point) -> float:
-        """The worse of the margins' shortfall and the duality gap, both relative to `at`."""
-        excess = self._scores(point) - self.at
-        gap, drift = point.alpha @ np.abs(excess), self._drift(point)
-        if drift.any():
-            gap += drift @ (self.maps.inverse(point.z + drift) - point.w)
-        return float(np.maximum(-excess.min(), gap / (point.alpha.sum() + self._least_total)) / self.at)
 
-    def _start(self) -> Point:
-        alpha = np.ones(len(self.y))
-        for members in self.E.T > 0:  # an intercept needs the classes to weigh the same
-            for label in (-1, 1):
-                alpha[members & (self.y == label)] /= np.sum(self.y[members] == label)
-        alpha /= np.abs(self.X.T @ (self.y * alpha)).max() or 1.0
-        z = self.X.T @ (self.y * alpha)
-        w, z, b, alpha, _ = self._rescaled(Point(self.maps.inverse(z), z, np.zeros(self.E.shape[1]), alpha, alpha))
-        b = -(self.X @ w) @ self.E / self.E.sum(axis=0)
-        scores = self._scores(point := Point(w, z, b, alpha, alpha))
-        return point._replace(surplus=scores - scores.min() + self.at)
+def _rescaled(problem: MarginProblem, point: Point) -> Point:
+    """With α times the factor that makes the mean score under it `at`, as it is at the answer.
 
-    def _rescaled(self, point: Point) -> Point:
-        """With α times the factor that makes the mean score under it `at`, as it is at the answer.
+    Newton's method alone would need many steps to grow α by the factors that a narrow margin asks for.
+    """
+    shares, pull = point.alpha / point.alpha.sum(), point.z / point.alpha.sum()
+    origin = dot(pull, problem.maps.inverse(0 * pull))
 
-        Newton's method alone would need many steps to grow α by the factors that a narrow margin asks for.
-        """
-        total = point.alpha.sum()
-        shares, pull = point.alpha / total, point.z / total
-        origin = dot(pull, self.maps.inverse(0 * pull))
+    def progress(factor: float) -> tuple[float, Point]:
+        z, alpha = factor * point.z, factor * point.alpha
+        w = problem.maps.inverse(z)
+        reached = dot(pull, w) - origin + problem.softness * shares @ alpha
+        return float(reached / (problem.at - origin)), point._replace(w=w, z=z, alpha=alpha)
 
-        def progress(factor: float) -> tuple[float, Point]:
-            z, alpha = factor * point.z, factor * point.alpha
-            w = self.maps.inverse(z)
-            reached = dot(pull, w) - origin + self.softness * shares @ alpha
-            return float(reached / (self.at - origin)), point._replace(w=w, z=z, alpha=alpha)
+    if not (origin < problem.at and (found := search(progress, 1.0))):
+        return point
+    scaled = found[1]._replace(b=point.b * (norm(found[1].w) / (norm(point.w) or 1.0)))
+    return scaled._replace(surplus=point.surplus * (norm(problem.scores(scaled)) / (norm(problem.scores(point)) or 1)))
 
-        if not (origin < self.at and (found := search(progress, 1.0))):
-            return point
-        scaled = found[1]._replace(b=point.b * (norm(found[1].w) / (norm(point.w) or 1.0)))
-        return scaled._replace(surplus=point.surplus * (norm(self._scores(scaled)) / (norm(self._scores(point)) or 1)))
 
-    def _overlaps(self, alpha: Vector) -> bool:
-        """Whether α proves that no weights in ψ's domain give every sample its margin (Farkas's lemma)."""
-        if self.softness:
-            return False
-        pull, psi = self.X.T @ (self.y * alpha / alpha.sum()), self.maps.psi
-        if not isinstance(psi, Entropy):
-            return bool((np.abs(pull) <= _OVERLAP * self.sizes).all())
-        return bool(pull.max() < self.at * (1 - 1e-9) if psi.simplex else (pull <= _OVERLAP * self.sizes).all())
+def _step(problem: MarginProblem, point: Point, scores: Vector, aim: Vector) -> tuple[Point, Vector]:
+    """The next point, and the weights at which a whole step would have landed if the mirror map were straight."""
+    (w, z, b, alpha, surplus), y, maps = point, problem.y, problem.maps
+    # The last term damps the step where the samples on the margin are dependent. It does not move the answer.
+    diagonal = problem.softness + surplus / alpha + 1e-9 * problem.at / alpha.max()
+    curvature = maps.secant(w, z, w if problem.steep else aim, ROUNDING * float(np.abs(z).max()))
+    solver, drift = NewtonSolver(problem.system, curvature, diagonal), problem.drift(point)
+    shortfall, total, gap = problem.at - scores, alpha.sum(), dot(alpha, surplus)
+    to_higher_margin = cache(lambda: solver.solve(y))
 
-    def _drift(self, point: Point) -> Vector:
-        """Σ αᵢyᵢxᵢ − z, beyond rounding. z is updated on its own, as that sum may cancel most of its digits."""
-        if not (self.steep or len(self.system.in_border)):
-            return np.zeros_like(point.z)
-        drift = self.X.T @ (self.y * point.alpha) - point.z
-        return np.where(np.abs(drift) > 1e-14 * self.sizes * point.alpha.sum(), drift, 0)
+    def direction(wanted_surplus: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+        found = solver.solve(y * (shortfall + wanted_surplus), drift)
+        # A step that would more than quadruple α aims at a lower margin, or it would stick to the boundary.
+        if (excess := y @ found.v - 3 * total) > 0:
+            lower = excess / (y @ to_higher_margin().v)
+            found = Direction(*(part - lower * other for part, other in zip(found, to_higher_margin(), strict=True)))
+        return y * found.v, wanted_surplus - surplus - surplus / alpha * y * found.v, found.z, found.b
 
-    def _step(self, point: Point, aim: Vector | None) -> tuple[Point, Vector]:
-        """The next point, and the weights at which the step would have landed if the mirror map were straight."""
-        w, z, b, alpha, surplus = point
-        # The last term damps the step where the samples on the margin are dependent. It does not move the answer.
-        diagonal = self.softness + surplus / alpha + 1e-9 * self.at / alpha.max()
-        rounding = ROUNDING * float(np.abs(z).max())
-        curvature = self.maps.secant(w, z, w if self.steep or aim is None else aim, rounding)
-        solver, drift = NewtonSolver(self.system, curvature, diagonal), self._drift(point)
-        shortfall, total = self.at - self._scores(point), alpha.sum()
-        response = cache(lambda: solver.solve(self.y))
+    # The predictor aims at products of 0. How far it gets sets the level that the corrector aims at.
+    d_alpha, d_surplus, *_ = direction(np.zeros_like(alpha))
+    length = min(_room(alpha, d_alpha), _room(surplus, d_surplus), 1)
+    fall = min(dot(alpha + length * d_alpha, surplus + length * d_surplus) / gap, 1) ** 3
+    # The products must not vanish before the errors that the map's curvature and rounding leave in the margins.
+    fall = min(max(fall, (0.01 * np.ptp(shortfall + surplus) + 1e-13 * problem.at) * total / gap), 1)
+    d_alpha, d_surplus, dz, db = direction((fall * gap / len(alpha) - length * d_alpha * d_surplus) / alpha)
 
-        def direction(wanted_surplus: Vector) -> tuple[Vector, Vector, Vector, Vector]:
-            found = solver.solve(self.y * (shortfall + wanted_surplus), drift if drift.any() else None)
-            # A step that would more than quadruple α aims at a lower margin, or it would stick to the boundary.
-            if (excess := self.y @ found.v - 3 * total) > 0:
-                lower = excess / (self.y @ response().v)
-                found = Direction(*(part - lower * other for part, other in zip(found, response(), strict=True)))
-            return self.y * found.v, wanted_surplus - surplus - surplus / alpha * self.y * found.v, found.z, found.b
+    room = min(_room(alpha, d_alpha), _room(surplus, d_surplus))
+    length, dw = min(room * (1 - min(max(fall, 1e-4), 0.01)), 1.0), curvature.times(dz)
+    if problem.steep:
+        landed = _onto_map(problem, w + length * dw, z + length * dz, total)
+    else:
+        length, moved = _within_reach(maps, point, dw, dz, dot(d_alpha, diagonal * d_alpha), length)
+        landed = moved, z + length * dz
+    return Point(*landed, b + db, alpha + length * d_alpha, surplus + length * d_surplus), w + dw
 
-        d_alpha, d_surplus, *_ = direction(np.zeros_like(alpha))
-        length, gap = min(_room(alpha, d_alpha), _room(surplus, d_surplus), 1), dot(alpha, surplus)
-        fall = min(dot(alpha + length * d_alpha, surplus + length * d_surplus) / gap, 1) ** 3
-        # The products must not vanish before the errors that the map's curvature and rounding leave in the margins.
-        fall = min(max(fall, (0.01 * np.ptp(shortfall + surplus) + 1e-13 * self.at) * total / gap), 1)
-        d_alpha, d_surplus, dz, db = direction((fall * gap / len(alpha) - length * d_alpha * d_surplus) / alpha)
 
-        room = min(_room(alpha, d_alpha), _room(surplus, d_surplus))
-        length, dw = min(room * (1 - min(max(fall, 1e-4), 0.01)), 1.0), curvature.times(dz)
-        if self.steep:
-            landed = self._onto_map(w + length * dw, z + length * dz, total)
-        else:
-            length = self._within_reach(point, dw, dz, d_alpha @ (diagonal * d_alpha), length)
-            landed = self.maps.inverse(z + length * dz), z + length * dz
-        return Point(*landed, b + db, alpha + length * d_alpha, surplus + length * d_surplus), w + dw
+def _onto_map(problem: MarginProblem, w: Vector, z: Vector, total: float) -> tuple[Vector, Vector]:
+    """A straight step leaves the curve w = ψ.inverse(z). Each weight returns by the way that disturbs least.
 
-    def _onto_map(self, w: Vector, z: Vector, total: float) -> tuple[Vector, Vector]:
-        """A straight step leaves the curve w = ψ.inverse(z). Each weight returns by the way that disturbs least.
+    Moving w changes the margins, and moving z parts it from Σ αᵢyᵢxᵢ, where the α sum to `total`.
+    """
+    moved_w, moved_z, sizes = problem.maps.inverse(z), problem.maps.mirror(w), problem.sizes
+    keep_w = np.abs(moved_z - z) / (sizes * total) < np.abs(moved_w - w) * sizes / problem.at
+    return np.where(keep_w, w, moved_w), np.where(keep_w, moved_z, z)
 
-        Moving w changes the margins, and moving z parts it from Σ αᵢyᵢxᵢ.
-        """
-        moved_w, moved_z = self.maps.inverse(z), self.maps.mirror(w)
-        keep_w = np.abs(moved_z - z) / (self.sizes * total) < np.abs(moved_w - w) * self.sizes / self.at
-        return np.where(keep_w, w, moved_w), np.where(keep_w, moved_z, z)
 
-    def _within_reach(self, point: Point, dw: Vector, dz: Vector, stiffness: float, length: float) -> float:
-        """The step's length, cut where the dual objective would rise again."""
+def _within_reach(
+    maps: Maps, point: Point, dw: Vector, dz: Vector, stiffness: float, most: float
+) -> tuple[float, Vector]:
+    """The step's length, cut where the dual objective would rise again, and the weights there."""
 
-        def progress(length: float) -> tuple[float, None]:
-            change = self.maps.inverse(point.z + length * dz) - point.w
-            return float((dot(dz, change) + length * stiffness) / (dot(dz, dw) + stiffness)), None
+    def progress(length: float) -> tuple[float, Vector]:
+        moved = maps.inverse(point.z + length * dz)
+        return float(np.divide(dot(dz, moved - point.w) + length * stiffness, dot(dz, dw) + stiffness)), moved
 
-        return length if progress(length)[0] <= 1.3 else min((search(progress, length) or (0.0,))[0], length)
+    reached, moved = progress(most)
+    return (most, moved) if reached <= 1.3 else search(progress, most) or (0.0, point.w)
 
 
 def _room(values: Vector, changes: Vector) -> float:

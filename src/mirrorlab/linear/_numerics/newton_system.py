@@ -1,6 +1,6 @@
 """The linear system behind each Newton step on the samples' multipliers, for features of any shape and sparsity."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 from mirrorlab.linear._numerics.arrays import Matrix, Vector
 from mirrorlab.linear._numerics.features import column_sizes, scaled_columns, typical
 from mirrorlab.linear._numerics.gram import (
+    ROUGH,
     Solver,
     cholesky_solver,
     conjugate_gradients,
@@ -43,39 +44,47 @@ class NewtonSystem:
 
     def __init__(self, X: Matrix, E: Vector, *, diagonal_curvature: bool, soft: bool = True) -> None:
         (samples, features), dense = X.shape, not sparse.issparse(X)
-        self.X, self.E, self.inner = X, E, X
+        self.X, self.E, self.inner, self.sizes = X, E, X, column_sizes(X)
         self.tall = soft and features < samples and (dense or features <= FEW_FEATURES)
         self.iterative = not (dense or self.tall) and samples > FEW_SAMPLES
         self.in_border = np.arange(features if self.tall else 0)
         if soft and diagonal_curvature and not self.tall:
-            sizes = column_sizes(X)
-            self.in_border = np.flatnonzero(sizes > _DOMINANT * typical(sizes))[:FEW_FEATURES]
+            self.in_border = np.flatnonzero(self.sizes > _DOMINANT * typical(self.sizes))[:FEW_FEATURES]
         self.border = E
         if len(self.in_border):
             columns = X if self.tall else X[:, self.in_border]
             self.border = np.hstack([columns, E]) if dense else sparse.hstack([columns, sparse.csr_array(E)], "csr")
             if not self.tall:
                 self.inner = scaled_columns(X, np.isin(np.arange(features), self.in_border, invert=True).astype(float))
-        self._gram: tuple[Curvature, Vector] | None = None
+        self.transposed = self.inner.T  # SciPy takes a third as long to transpose as to multiply
+        # At q = 2 the curvature never changes, so neither do these.
+        self.gram, self.gram_diagonal = lru_cache(1)(self._gram), lru_cache(1)(self._gram_diagonal)
 
     @cached_property
-    def squares(self) -> Matrix:
-        return self.inner.power(2)
+    def _squares(self) -> Matrix:
+        return sparse.csr_array((self.inner.data**2, self.inner.indices, self.inner.indptr), self.X.shape)
 
-    def gram(self, curvature: Curvature) -> Vector:
+    def _gram_diagonal(self, curvature: Curvature) -> Vector:
+        return self._squares @ (np.ones(curvature.shape) if curvature.slopes is None else curvature.slopes)
+
+    def _gram(self, curvature: Curvature) -> Vector:
         """M without D. Since Eᵀdv = 0, adding a multiple of EEᵀ changes no solution, and keeps it definite."""
-        if self._gram is None or self._gram[0] is not curvature:
-            gram = curved_gram(self.inner, curvature)
-            gram += typical(gram.diagonal()) * self.E @ self.E.T
-            self._gram = curvature, gram
-        return self._gram[1]
+        gram = curved_gram(self.inner, curvature)
+        gram += typical(gram.diagonal()) * self.E @ self.E.T
+        return gram
 
 
 class NewtonSolver:
     """A NewtonSystem at one S and D. It works on dv stacked on the border's unknowns: their dw, and then db."""
 
-    def __init__(self, system: NewtonSystem, curvature: Curvature, diagonal: Vector) -> None:
+    def __init__(self, system: NewtonSystem, curvature: Curvature, diagonal: Vector, accuracy: float = ROUGH) -> None:
         self.system, self.curvature, self.diagonal, self.samples = system, curvature, diagonal, len(diagonal)
+        self.accuracy = accuracy
+
+    def multipliers(self, r: Vector) -> tuple[Vector, Vector]:
+        """dv and db alone."""
+        dv, _, db = self._solve(np.append(r, np.zeros(self.system.border.shape[1])))
+        return dv, db
 
     def solve(self, r: Vector, shift: Vector | None = None) -> Direction:
         """A singular system gives NaN."""
@@ -85,11 +94,14 @@ class NewtonSolver:
             wanted[self.samples :][:count] = shift[system.in_border]
             if not system.tall:
                 wanted[: self.samples] -= system.inner @ self.curvature.times(shift)
-        found = self._iterate(wanted) if system.iterative else self._exact(wanted)
-        dv, dw, db = np.split(found, [self.samples, self.samples + count])
-        dz = system.X.T @ dv if shift is None else system.X.T @ dv + shift
+        dv, dw, db = self._solve(wanted)
+        dz = system.transposed @ dv + (0 if shift is None else shift)
         dz[system.in_border] = self._hessian @ dw  # Xᵀdv would lose these to cancellation
         return Direction(dv, dz, db)
+
+    def _solve(self, wanted: Vector) -> list[Vector]:
+        found = self._iterate(wanted) if self.system.iterative else self._exact(wanted)
+        return np.split(found, [self.samples, self.samples + len(self.system.in_border)])
 
     @cached_property
     def _hessian(self) -> Vector:
@@ -127,21 +139,24 @@ class NewtonSolver:
     @cached_property
     def _preconditioner(self) -> Solver:
         """The solver for M's diagonal alone. It meets the border's equations exactly."""
-        slopes = np.ones(self.curvature.shape) if self.curvature.slopes is None else self.curvature.slopes
-        entries = self.diagonal + self.system.squares @ slopes
+        entries = self.diagonal + self.system.gram_diagonal(self.curvature)
         return self._with_diagonal(np.where(entries > 0, entries, typical(entries)))
 
     def _times(self, stacked: Vector) -> Vector:
-        X, (dv, unknowns) = self.system.inner, np.split(stacked, [self.samples])
-        product = X @ self.curvature.times(X.T @ dv) + self.diagonal * dv + self.system.border @ unknowns
-        return np.append(product, np.zeros_like(unknowns))
+        X, dv, unknowns = self.system.inner, stacked[: self.samples], stacked[self.samples :]
+        product = (
+            X @ self.curvature.times(self.system.transposed @ dv) + self.diagonal * dv + self.system.border @ unknowns
+        )
+        return np.concatenate([product, np.zeros_like(unknowns)])
 
     def _iterate(self, wanted: Vector) -> Vector:
         """Projected conjugate gradients: the start meets the border's equations, and every direction keeps them."""
         of_samples = np.arange(len(wanted)) < self.samples
         start = self._preconditioner(wanted * ~of_samples)
         residual = (wanted - self._times(start) if start.any() else wanted) * of_samples
-        change, left = conjugate_gradients(self._times, residual, self._preconditioner, self.samples // 2)
+        change, left = conjugate_gradients(
+            self._times, residual, self._preconditioner, self.samples // 2, self.accuracy
+        )
         if left is None and self.samples <= _MOST_SAMPLES:
             self.system.iterative = False
             return self._exact(wanted)

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 
-from mirrorlab import ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
+from mirrorlab import ElasticNet, Entropy, Grouped, Hypentropy, PNorm, Potential, Quadratic, linear
 from mirrorlab.errors import InputError
 from mirrorlab.linear import MirrorClassifier, MirrorRegressor
 
@@ -55,7 +55,7 @@ from mirrorlab.linear import MirrorClassifier
 from mirrorlab.linear import MirrorRegressor
 warnings.simplefilter("error", UserWarning)
 for kind in (MirrorRegressor, MirrorClassifier):
-    for estimator in (kind(), kind(PNorm(1.1)), kind(early_stopping=True)):
+    for estimator in (kind(), kind(PNorm(1.1)), kind(alpha=1.0), kind(early_stopping=True)):
         print(*{result["status"] for result in check_estimator(estimator)})
     check_dataframe_column_names_consistency(kind.__name__, kind())
 """
@@ -64,7 +64,7 @@ for kind in (MirrorRegressor, MirrorClassifier):
 @pytest.mark.slow
 def test_every_check_of_scikit_learn_passes(monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # read as SciPy is imported; without it one check is skipped
-    assert shell(sys.executable, "-c", CHECKS, cwd=ROOT / "src").split() == ["passed"] * 6
+    assert shell(sys.executable, "-c", CHECKS, cwd=ROOT / "src").split() == ["passed"] * 8
 
 
 @pytest.mark.parametrize("q", [1.1, 2, 3])
@@ -173,6 +173,52 @@ def test_overlapping_classes_get_logistic_regression():
     assert fit.certificates_[0].status == "not separable"
 
 
+@pytest.mark.parametrize("shape", [(15, 40), (60, 5)])
+@pytest.mark.parametrize("alpha", [1e-3, 1, 1e3])
+def test_a_penalty_at_q_2_is_ridge_and_the_squared_hinge(shape, alpha):
+    X, y = planted(*shape, noise=2)
+    fit, ridge = MirrorRegressor(alpha=alpha).fit(X, y), Ridge(alpha).fit(X, y)
+    np.testing.assert_allclose([*fit.coef_, fit.intercept_], [*ridge.coef_, ridge.intercept_], atol=1e-9)
+    machine = LinearSVC(C=1 / (2 * alpha), fit_intercept=False, dual=False, tol=1e-14).fit(X, y > 10)
+    fit = MirrorClassifier(alpha=alpha, fit_intercept=False).fit(X, y > 10)
+    np.testing.assert_allclose(fit.coef_, machine.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("q", [1.1, 4])
+def test_a_penalty_at_another_q_is_cvxpys_minimum(q):
+    X, y = planted(15, 40, noise=2)
+    w, b = cp.Variable(40), cp.Variable()
+    cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / 2 + 3 * cp.sum(cp.abs(w) ** q) / q)).solve(cp.CLARABEL)
+    fit = MirrorRegressor(PNorm(q), alpha=3).fit(X, y)
+    np.testing.assert_allclose([*fit.coef_, fit.intercept_], [*w.value, b.value], atol=1e-3)
+
+
+@pytest.mark.parametrize("start", [None, PNorm(3)])
+def test_a_search_reaches_the_potentials_own_settings(start):
+    search = GridSearchCV(MirrorRegressor(start), {"potential__q": [1.1, 2], "alpha": [0, 100]}, cv=3)
+    best = search.fit(*planted(45, 100)).best_estimator_
+    assert (best.potential, best.get_params()["potential__q"], best.alpha) == (PNorm(1.1), 1.1, 0)
+    nested = MirrorRegressor().set_params(potential__potential__q=1.5, potential=Grouped(PNorm(3)))
+    assert nested.potential == Grouped(PNorm(1.5))
+    with pytest.raises(InputError, match="potential__q"):
+        best.set_params(potential__beta=1)
+
+
+@pytest.mark.parametrize("given_groups", [False, True])
+def test_early_stopping_keeps_a_group_on_one_side(given_groups):
+    """With copies on both sides, fitting pure noise would lower the validation error to 0."""
+    random = np.random.default_rng(0)
+    groups = np.arange(120) % 30
+    X, y = random.normal(size=(30, 60))[groups], random.normal(size=30)[groups]
+    X = X + given_groups * 1e-3 * random.normal(size=X.shape)
+    fit = MirrorRegressor(early_stopping=True, random_state=0).fit(X, y, groups if given_groups else None)
+    assert fit.certificates_[0].measures["validation_loss"] > 0.2
+
+
+def test_the_estimators_are_public_names():
+    assert {"MirrorClassifier", "MirrorRegressor"} <= set(linear.__all__) & set(dir(linear))
+
+
 def test_many_classes_with_names_in_a_frame():
     iris = load_iris(as_frame=True)
     names = pd.Series(iris.target_names[iris.target])
@@ -209,7 +255,8 @@ def test_a_fit_that_falls_short_warns(estimator, samples):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"potential": "l1"}, {"max_iter": 0}, {"validation_fraction": 1}, {"fit_intercept": "no"}]
+    "setting",
+    [{"potential": "l1"}, {"max_iter": 0}, {"alpha": -1}, {"validation_fraction": 1}, {"fit_intercept": "no"}],
 )
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):

@@ -140,6 +140,45 @@ def test_the_path_the_callback_and_tensors():
     assert run.margin == normalized_margin(X, y, run.w, PNorm(3), run.intercept)
 
 
+def test_watching_changes_nothing():
+    X, y = separable(12, 30)
+    unwatched, run = classify(X, y, PNorm(3)), classify(X, y, PNorm(3), record=True, callback=lambda *_: None)
+    assert (run.w.tolist(), run.iterations) == (unwatched.w.tolist(), unwatched.iterations)
+    assert classify(X, y, PNorm(3), gradual=True).iterations > 2 * run.iterations
+
+
+@pytest.mark.parametrize("name", POTENTIALS)
+@pytest.mark.parametrize("data", [noisy, lambda: separable(12, 30)])
+def test_a_soft_margin_is_cvxpys(name, data):
+    X, y = data()
+    objective, constraints = bregman(name, w := cp.Variable(X.shape[1]))
+    slack = cp.pos(1 - cp.multiply(y, X @ w + (b := cp.Variable())))
+    cp.Problem(cp.Minimize(objective + 3 * cp.sum_squares(slack) / 2), constraints).solve(cp.CLARABEL)
+    found = max_margin(X, y, POTENTIALS[name], intercept=True, regularization=3)
+    assert found.converged
+    assert distance(X @ found.w + found.intercept, X @ w.value + b.value) < 1e-3
+
+
+@pytest.mark.parametrize("q", [10, 20])
+def test_the_smallest_weights_of_a_margin_have_their_closed_form(q):
+    pair = np.array([1, 2 ** (1 / (q - 1))])
+    found = max_margin([[1, 2, 0, 0], [0, 0, -20, -40]], [1, -1], PNorm(q))
+    assert found.converged
+    assert distance(found.w, np.kron([1, 0.05], pair / (pair @ [1, 2]))) < 1e-6
+
+
+def test_weights_of_least_psi_that_have_the_margin_already_are_kept():
+    found = max_margin([[3.0, 1.0], [-1.0, -2.0]], [1, -1], Entropy())
+    assert found.converged
+    np.testing.assert_allclose(found.w, [1, 1], rtol=1e-8)
+
+
+@pytest.mark.parametrize("q", [1.1, 2])
+def test_the_number_of_steps_has_no_cliff_as_rows_pass_columns(q):
+    fits = [max_margin(*separable(samples, 50), PNorm(q), intercept=True) for samples in (50, 60, 600)]
+    assert all(fit.converged and fit.iterations < 40 for fit in fits)
+
+
 @pytest.mark.parametrize("method", [classify, max_margin])
 def test_bad_labels_are_named(method):
     with pytest.raises(InputError, match="−1 or 1"):

@@ -1,3 +1,5 @@
+import math
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -5,11 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from linear_cases import POTENTIALS, bregman, distance, spectra, system
-from references import Cosh
+from references import Cosh, power
 
 from mirrorlab import Entropy, PNorm, Quadratic
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
+from mirrorlab.linear._numerics.small_weights import resolve_small_weights
 from mirrorlab.linear._numerics.system import Iterate, System
 from mirrorlab.linear.problems import Design
 
@@ -130,6 +133,42 @@ def test_zeros(method, q):
 def test_a_run_that_is_cut_short_says_so(method):
     found = method(*system("q10")[:2], PNorm(10), max_iter=2)
     assert (found.status, found.converged, found.iterations) == ("stopped short", False, 2)
+
+
+@both
+@pytest.mark.parametrize(("q", "small"), [(10, 0.01), (20, 0.1), (20, 1e-4)])
+def test_weights_far_below_the_largest_have_their_closed_form(method, q, small):
+    pair = np.array([1, 2 ** (1 / (q - 1))])
+    found = method([[1, 2, 0, 0], [0, 0, 1, 2]], [1, small], PNorm(q))
+    assert found.converged
+    assert distance(found.w, np.kron([1, small], pair / (pair @ [1, 2]))) < 1e-8
+
+
+@both
+@given(st.sampled_from([4, 10, 20]), st.integers(2, 10), st.integers(0, 999), st.booleans())
+def test_a_planted_limit_is_found_whatever_the_spread_of_its_weights(method, q, samples, seed, mixed):
+    """Any z in the row space is the dual of a limit. Exact sums keep the smallest duals beside the largest."""
+    random = np.random.default_rng(seed)
+    X = np.hstack([np.eye(samples), random.integers(-2, 4, (samples, 30)) * (random.random((samples, 30)) < 0.15)])
+    multipliers = random.standard_normal(samples) * 1e-3 ** ((q - 1) * random.random(samples))
+    planted = power(np.array([math.fsum(multipliers * column) for column in X.T]), 1 / (q - 1))
+    X = X + mixed * np.tril(random.integers(-1, 2, (samples, samples)), -1) @ X
+    found = method(X, X @ planted, PNorm(q))
+    assert found.converged
+    assert distance(found.w, planted) < 1e-6
+
+
+def test_a_fit_with_the_wrong_small_weights_is_not_called_converged():
+    X, start = np.array([[1.0, 2, 0, 0], [0, 0, 1, 2]]), np.array([0.3, 0.3, 0, 0])
+    system, w = System(X, np.array([0.9, 0.01]), PNorm(10), start, 1e-10), np.array([0.3, 0.3, 0.01, 0])
+    limit = resolve_small_weights(system, point := Iterate(w, w**9), lambda part: Iterate(*_limit_of(part)))
+    judged = system.conclude(point, limit, 1, "it ended", X)
+    assert (max(judged.feasibility, judged.optimality) < 1e-12, judged.status) == (True, "stopped short")
+
+
+def _limit_of(part):
+    found = project(part.X, part.y, part.maps.psi)
+    return found.w, found.z
 
 
 def test_masked_entries_are_not_taken_for_data():

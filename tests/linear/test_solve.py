@@ -143,6 +143,20 @@ def test_a_callback_stops_the_run_at_an_iterate_that_can_be_had_again():
     assert run.w.tolist() == seen[4].tolist() == solve(X, y, PNorm(3), max_iter=4).w.tolist()
 
 
+@pytest.mark.parametrize("name", ["q1.1", "q10", "entropy"])
+@pytest.mark.parametrize("options", [{}, {"batch_size": 3}, {"loss": "huber"}, {"regularization": 1}, {"max_iter": 3}])
+def test_watching_changes_nothing(name, options):
+    X, y, _ = Design(30).draw(20, seed=0)  # the entropy can't fit these
+    unwatched = solve(X, y, POTENTIALS[name], **options)
+    for watch in ({"record": True}, {"callback": lambda *_: None}):
+        run = solve(X, y, POTENTIALS[name], **options, **watch)
+        assert (run.w.tolist(), run.iterations, run.reason) == (
+            unwatched.w.tolist(),
+            unwatched.iterations,
+            unwatched.reason,
+        )
+
+
 def test_a_long_record_is_thinned(monkeypatch):
     monkeypatch.setattr(recorder, "_MOST_STEPS", 10)
     run = solve(*system("q2")[:2], PNorm(2), lr=1e-3, max_iter=50, record=True)

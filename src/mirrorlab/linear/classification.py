@@ -25,7 +25,7 @@ from mirrorlab.potentials import Entropy, Potential
 # The loss is at its minimum once the whitened gradient is this small beside the samples' separate pulls.
 _FLAT = 1e-7
 # A step aims to change the scores by this share: little on a gradual path, and else as much as is safe.
-_GRADUAL_STRIDE, _STRIDE = 0.15, 0.5
+_GRADUAL_STRIDE, _STRIDE, _EUCLIDEAN_STRIDE = 0.15, 0.5, 1.5
 
 
 def classify(
@@ -60,7 +60,7 @@ def classify(
         tol: stop when `gap` is this small. The least margin is then about 1 / tol.
         record: keep every step (True) or every k-th in `.path`. Like a callback, it does not change the steps.
         callback: called after each step with (iteration, w), and b too if there is an intercept. True stops the run.
-        gradual: with no `lr`, take about three times as many iterates, which suits early stopping.
+        gradual: with no `lr`, take several times as many iterates, which suits early stopping.
 
     >>> from mirrorlab import PNorm
     >>> round(classify([[3.0, 4.0], [-6.0, -8.0]], [1, -1], PNorm(2)).margin, 3)
@@ -75,7 +75,8 @@ def classify(
         run = _Run(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
         with_b = callback and (lambda iteration, w: callback(iteration, w, run.intercept()))
         recorder = Recorder(run.point.w, run.point.z, record, with_b if intercept else callback, X)
-        steps = run.explicit(lr, decay) if lr else run.implicit(_GRADUAL_STRIDE if gradual else _STRIDE)
+        stride = _GRADUAL_STRIDE if gradual else _EUCLIDEAN_STRIDE if psi.euclidean else _STRIDE
+        steps = run.explicit(lr, decay) if lr else run.implicit(stride)
         ending = recorder.follow(steps, max_iter or (10_000 if lr else 500))
         w, z, at_end = run.point
         status, reason = run.verdict() or (STOPPED_SHORT, ending)
@@ -120,10 +121,10 @@ class _Run:
         return NOT_SEPARABLE, "the weights of least loss do not separate the samples"
 
     def explicit(self, lr: float, decay: float) -> Steps:
-        def scaled_gradient(_: Vector, rate: float) -> Vector:
-            return -rate * self.stepper.pull(self.point.loss)  # the loss at these weights is known already
+        def gradient(_: Vector) -> Vector:
+            return -self.stepper.pull(self.point.loss)  # the loss at these weights is known already
 
-        steps = plain_steps(self.point.w, self.point.z, self.maps.inverse, scaled_gradient, lr, decay)
+        steps = plain_steps(self.point.w, self.point.z, self.maps.inverse, gradient, lr, decay)
         while not self.verdict():
             w, z, rate = next(steps)
             if not np.isfinite((loss := self.loss.at(self.X @ w)).value):

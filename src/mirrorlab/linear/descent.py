@@ -11,7 +11,7 @@ import torch
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Vector, as_float64, numerics
 from mirrorlab.linear._numerics.features import as_data
-from mirrorlab.linear._numerics.gradients import SHARED, ScaledGradients, full_gradients, sampled_gradients
+from mirrorlab.linear._numerics.gradients import SHARED, Gradients, full_gradients, sampled_gradients
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.plain_steps import BLOW_UP, check_steps, plain_steps
 from mirrorlab.linear.problems import Problem
@@ -95,7 +95,7 @@ def _advance(runs: list[_Run], iterations: int) -> None:
     w, z = np.stack([run.problem.start for run in runs]), np.stack([run.dual for run in runs])
     rates = np.array([[2.0 * run.rate] for run in runs])  # with the 2 of the loss's gradient
     decays = np.array([[run.decay] for run in runs], float)
-    steps = plain_steps(w, z, _inverse(runs), _scaled_gradient(groups, iterations), rates, decays)
+    steps = plain_steps(w, z, _inverse(runs), _gradients(groups, iterations), rates, decays)
     for first, last in pairwise([0, 0, *log_spaced(iterations, _RECORDS)]):
         if last:
             w, *_ = next(islice(steps, last - first - 1, None))
@@ -114,18 +114,23 @@ def _groups(runs: list[_Run]) -> list[list[_Run]]:
     return groups
 
 
-def _scaled_gradient(groups: list[list[_Run]], iterations: int) -> Callable[[Vector, Vector], Vector]:
-    def gradients_of(group: list[_Run]) -> ScaledGradients:
+def _gradients(groups: list[list[_Run]], iterations: int) -> Callable[[Vector], Vector]:
+    def gradients_of(group: list[_Run]) -> Gradients:
         problems = [run.problem for run in group]
         if batch_size := group[0].batch_size:
             return sampled_gradients(problems, batch_size, [run.seed for run in group])
         return full_gradients(problems[0].X, np.stack([problem.y for problem in problems]), iterations)
 
     spans = [slice(*edges) for edges in pairwise(accumulate(map(len, groups), initial=0))]
-    parts = list(zip(spans, map(gradients_of, groups), strict=True))
-    if len(parts) == 1:
-        return parts[0][1]
-    return lambda w, rates: np.concatenate([gradients(w[span], rates[span]) for span, gradients in parts])
+    out = np.empty((spans[-1].stop, len(groups[0][0].dual)))
+    parts = [(gradients_of(group), span, out[span]) for group, span in zip(groups, spans, strict=True)]
+
+    def gradients(w: Vector) -> Vector:
+        for compute, span, share in parts:
+            compute(w[span], share)
+        return out
+
+    return gradients
 
 
 def _inverse(runs: list[_Run]) -> Callable[[Vector], Vector]:

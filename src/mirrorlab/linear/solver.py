@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -84,11 +85,10 @@ def solve(
 
     with numerics(entries(data[0])):
         system = System(*data, psi, w0, tol, ell, regularization)
-        system.aim_inside_domain()
-        steps = _given_steps(system, batch, seed, lr, decay, tol) if lr else adaptive_steps(system, batch, seed, slowly)
+        steps = _given_steps(system, batch, seed, lr, decay, tol) if lr else _own_steps(system, batch, seed, slowly)
         recorder = Recorder(system.w0, system.z0, record, callback, X)
         ending = recorder.follow(steps, most)
-        point = Iterate(*recorder.last[:3])
+        point = recorder.last.point
         if regularization and not recorder.count:
             point = point._replace(slack=system.misfit())
         limit = resolve_small_weights(system, point, _straight_to_the_limit)
@@ -99,34 +99,44 @@ def solve(
         return replace(found, path=recorder.path(lambda w: ell.value(system.y - system.X @ w).sum()))
 
 
+def _own_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Steps:
+    """The check of the entropy's domain can cost more than a direct run, so that one starts again if it fails."""
+    if gradual:
+        system.aim_inside_domain()
+    last = None
+    for last in adaptive_steps(system, batch_size, seed, gradual):
+        yield last
+    if not system.fits(last.point if last else Iterate(system.w0, system.z0)) and system.aim_inside_domain():
+        yield from adaptive_steps(system, batch_size, seed, gradual)
+    return "the steps stopped making progress"
+
+
 def _straight_to_the_limit(system: System) -> Iterate:
-    recorder = Recorder(system.w0, system.z0)
-    recorder.follow(adaptive_steps(system, len(system.y), 0, gradual=False), _EPOCHS)
-    return Iterate(*recorder.last[:3])
+    point = Iterate(system.w0, system.z0)
+    for step in islice(adaptive_steps(system, len(system.y), 0, gradual=False), _EPOCHS):
+        point = step.point
+    return point
 
 
 def _given_steps(system: System, batch_size: int, seed: int, lr: float, decay: float, tol: float) -> Steps:
     """Plain steps on each batch's summed loss. A regularization's slacks are further weights."""
+    system.aim_inside_domain()
     X, y, w, weight = system.X, system.y, system.w0, system.regularization
     slack = None if weight is None else np.zeros_like(y)
     errors, chosen = y - X @ w, np.arange(0)
     blown = BLOW_UP * max(system.size, np.abs(errors).max())
 
-    def scaled_gradient(w: Vector, rate: float) -> Vector:
-        nonlocal errors, slack
+    def gradient(w: Vector) -> Vector:
+        nonlocal errors
         rows = X if batch_size >= len(y) else X[chosen]
-        errors = y[chosen] - rows @ w - (0 if slack is None else slack[chosen])
-        pull = rate * system.loss.slope(errors)
-        if slack is not None and weight is not None:
-            slack = slack.copy()
-            slack[chosen] += pull / weight
-        return rows.T @ -pull
+        errors = y[chosen] - rows @ w if slack is None else y[chosen] - rows @ w - slack[chosen]
+        return rows.T @ -system.loss.slope(errors)
 
     def arrived() -> bool:
         slacks_settled = slack is None or norm(y - X @ w - slack) <= max(tol, TOLERANCE) * system.size
         return slacks_settled and system.gap(system.residual(w, slack), w) <= tol
 
-    steps = plain_steps(w, system.z0, system.maps.inverse, scaled_gradient, lr, decay)
+    steps = plain_steps(w, system.z0, system.maps.inverse, gradient, lr, decay)
     between_checks = max(math.ceil(len(y) / batch_size), _STEPS_BETWEEN_CHECKS)
     for done, chosen in enumerate(_batches(len(y), batch_size, seed)):
         if tol and done % between_checks == 0 and arrived():
@@ -134,6 +144,9 @@ def _given_steps(system: System, batch_size: int, seed: int, lr: float, decay: f
         w, z, rate = next(steps)
         if not (np.abs(errors).max() <= blown and np.isfinite(w.sum())):
             return DIVERGED
+        if slack is not None and weight is not None:
+            slack = slack.copy()
+            slack[chosen] += rate * errors / weight
         yield Step(w, z, slack, chosen, rate)
     return "rounding error stopped it"
 

@@ -16,8 +16,8 @@ from mirrorlab.linear._numerics.gram import Solver
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING
 from mirrorlab.linear._numerics.plain_steps import epoch
-from mirrorlab.linear._numerics.recorder import Step, Steps
-from mirrorlab.linear._numerics.system import Iterate, System
+from mirrorlab.linear._numerics.recorder import Step
+from mirrorlab.linear._numerics.system import System
 
 # The run gives up after this many steps without progress.
 _PATIENCE = 60
@@ -27,15 +27,14 @@ _SLOW_STEP, _SLOW_EPOCH = 0.3, 0.8
 _STRIDE = 0.1
 
 
-def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Steps:
+def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Iterator[Step]:
     """The steps for all of the system's outputs. One that has finished waits for the others."""
     runs = [_Run(part, batch_size, seed, gradual) for part in system.outputs()]
     latest = [run.best for run in runs]
     for steps in zip_longest(*runs):
         latest = [step or last for step, last in zip(steps, latest, strict=True)]
         *_, samples, rate = next(step for step in steps if step)
-        yield Step(*system.join([Iterate(*step[:3]) for step in latest]), samples, rate)
-    return "the steps stopped making progress"
+        yield Step(*system.join([step.point for step in latest]), samples, rate)
 
 
 class _Run:

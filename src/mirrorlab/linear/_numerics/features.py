@@ -76,7 +76,8 @@ def column_sizes(X: Matrix) -> Vector:
 def typical(sizes: Vector) -> float:
     """The median of those that are not 0."""
     positive = sizes[sizes > 0]
-    return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 1.0
+    middle = (len(positive) - 1) // 2
+    return float(np.partition(positive, middle)[middle]) if middle >= 0 else 1.0
 
 
 def without_offsets(X: Matrix) -> tuple[Matrix, Vector]:

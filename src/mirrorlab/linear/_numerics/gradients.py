@@ -1,4 +1,4 @@
-"""rate·Xᵀ(Xw − y) for a stack of weights, one row for each run, by whichever way reads the least memory."""
+"""Xᵀ(Xw − y) for a stack of weights, one row for each run, by whichever way reads the least memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,8 +8,8 @@ from scipy.linalg import blas
 from mirrorlab.linear._numerics.arrays import Indices, Vector, pieces
 from mirrorlab.linear.problems import Problem
 
-ScaledGradients = Callable[[Vector, Vector], Vector]
-"""Of the weights and a column of rates."""
+Gradients = Callable[[Vector, Vector], object]
+"""Reads its first argument, the weights, and writes into its second."""
 
 # From this many runs on one X, a matrix product beats a matrix-vector product for each.
 SHARED = 3
@@ -18,7 +18,7 @@ _TILE = 8
 _DRAWS = 1024
 
 
-def full_gradients(X: Vector, targets: Vector, iterations: int) -> ScaledGradients:
+def full_gradients(X: Vector, targets: Vector, iterations: int) -> Gradients:
     """Over all rows of X. `targets` has a row for each run."""
     samples, weights = X.shape
     if 2 * samples < weights or 8 * iterations < weights:
@@ -28,26 +28,26 @@ def full_gradients(X: Vector, targets: Vector, iterations: int) -> ScaledGradien
     np.matmul(X.T, X, out=gram[:weights])
     if len(targets) == 1:
         symmetric = gram[:weights].T
-        return lambda w, rates: (blas.dsymv(1.0, symmetric, w[0]) - offset) * rates
+        return lambda w, out: np.subtract(blas.dsymv(1.0, symmetric, w[0]), offset, out)
     tiles = gram.reshape(-1, _TILE, weights)
-    return lambda w, rates: ((tiles @ w.T).reshape(-1, len(w))[:weights].T - offset) * rates
+    return lambda w, out: np.subtract((tiles @ w.T).reshape(-1, len(w))[:weights].T, offset, out)
 
 
-def _through_rows(X: Vector, targets: Vector) -> ScaledGradients:
+def _through_rows(X: Vector, targets: Vector) -> Gradients:
     # A piece that has just given its residuals is still in the cache.
     (head, wanted), *others = [(X[piece], targets[:, piece]) for piece in pieces(len(X), 2 * X.shape[1])]
     head = np.ascontiguousarray(head)  # for `dot`, which is quicker to call than @
+    columns = head.T
 
-    def gradients(w: Vector, rates: Vector) -> Vector:
-        total = ((w.dot(head.T) - wanted) * rates).dot(head)
+    def gradients(w: Vector, out: Vector) -> None:
+        (w.dot(columns) - wanted).dot(head, out)
         for rows, rest in others:
-            total += (w @ rows.T - rest) * rates @ rows
-        return total
+            out += (w @ rows.T - rest) @ rows
 
     return gradients
 
 
-def sampled_gradients(problems: Sequence[Problem], batch_size: int, seeds: Sequence[int]) -> ScaledGradients:
+def sampled_gradients(problems: Sequence[Problem], batch_size: int, seeds: Sequence[int]) -> Gradients:
     """Over a random batch for each run, a new one at each call."""
     matrices = {id(problem.X): problem.X for problem in problems}
     pool = np.concatenate(list(matrices.values())) if len(matrices) > 1 else problems[0].X
@@ -62,11 +62,14 @@ def sampled_gradients(problems: Sequence[Problem], batch_size: int, seeds: Seque
 
     drawn = draws()
 
-    def gradients(w: Vector, rates: Vector) -> Vector:
+    def gradients(w: Vector, out: Vector) -> None:
         places, wanted = next(drawn)
         rows = pool.take(places, 0)
-        pulls = (np.vecdot(rows, w[:, None]) - wanted) * rates
-        return np.multiply(rows[:, 0], pulls, rows[:, 0]) if batch_size == 1 else (pulls[:, None] @ rows)[:, 0]
+        errors = np.vecdot(rows, w[:, None]) - wanted
+        if batch_size == 1:
+            np.multiply(rows[:, 0], errors, out)
+        else:
+            np.matmul(errors[:, None], rows, out[:, None])
 
     return gradients
 

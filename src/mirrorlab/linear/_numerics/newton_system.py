@@ -126,7 +126,8 @@ class NewtonSolver:
         return solve
 
     def _with_diagonal(self, entries: Vector) -> Solver:
-        return self._bordered(lambda r: r / entries, weighted_gram(self.system.border.T, 1 / entries))
+        weights = np.where(entries < 1e18 * entries.min(), 1 / entries, 0)  # the others would be lost in rounding
+        return self._bordered(lambda r: r / entries, weighted_gram(self.system.border.T, weights))
 
     @cached_property
     def _exact(self) -> Solver:

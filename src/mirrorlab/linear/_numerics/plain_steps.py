@@ -19,17 +19,14 @@ def plain_steps(
     w: Vector,
     z: Vector,
     inverse: Callable[[Vector], Vector],
-    scaled_gradient: Callable[[Vector, Rate], Vector],
+    gradient: Callable[[Vector], Vector],
     lr: Rate,
     decay: Rate,
 ) -> Iterator[tuple[Vector, Vector, Rate]]:
-    """Each w, z and rate of z ← z − lr·decayⁱ ∇L(w), for ever. For a stack of runs, the rates are a column.
-
-    `scaled_gradient(w, rate)` is rate·∇L(w), as the rate is cheapest to apply to the residuals.
-    """
+    """Each w, z and rate of z ← z − lr·decayⁱ ∇L(w), for ever. For a stack of runs, the rates are a column."""
     for i in itertools.count():
         rate = lr * decay**i
-        z = z - scaled_gradient(w, rate)
+        z = z - rate * gradient(w)
         w = inverse(z)
         yield w, z, rate
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, same_kind
+from mirrorlab.linear._numerics.system import Iterate
 from mirrorlab.linear.results import Path
 
 Callback = Callable[[int, Array], bool | None]
@@ -23,6 +24,10 @@ class Step(NamedTuple):
     slack: Vector | None
     samples: Indices
     rate: float
+
+    @property
+    def point(self) -> Iterate:
+        return Iterate(self.w, self.z, self.slack)
 
 
 Steps = Generator[Step, None, str]

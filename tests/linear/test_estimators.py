@@ -179,7 +179,7 @@ def test_a_penalty_at_q_2_is_ridge_and_the_squared_hinge(shape, alpha):
     X, y = planted(*shape, noise=2)
     fit, ridge = MirrorRegressor(alpha=alpha).fit(X, y), Ridge(alpha).fit(X, y)
     np.testing.assert_allclose([*fit.coef_, fit.intercept_], [*ridge.coef_, ridge.intercept_], atol=1e-9)
-    machine = LinearSVC(C=1 / (2 * alpha), fit_intercept=False, dual=False, tol=1e-14).fit(X, y > 10)
+    machine = LinearSVC(C=1 / (2 * alpha), fit_intercept=False, dual=len(X) < 40, tol=1e-10).fit(X, y > 10)
     fit = MirrorClassifier(alpha=alpha, fit_intercept=False).fit(X, y > 10)
     np.testing.assert_allclose(fit.coef_, machine.coef_, atol=1e-6)
 

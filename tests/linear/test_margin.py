@@ -152,9 +152,9 @@ def test_watching_changes_nothing():
 def test_a_soft_margin_is_cvxpys(name, data):
     X, y = data()
     objective, constraints = bregman(name, w := cp.Variable(X.shape[1]))
-    slack = cp.pos(1 - cp.multiply(y, X @ w + (b := cp.Variable())))
+    slack = cp.pos(5 - cp.multiply(y, X @ w + (b := cp.Variable())))
     cp.Problem(cp.Minimize(objective + 3 * cp.sum_squares(slack) / 2), constraints).solve(cp.CLARABEL)
-    found = max_margin(X, y, POTENTIALS[name], intercept=True, regularization=3)
+    found = max_margin(X, y, POTENTIALS[name], intercept=True, at=5, regularization=3)
     assert found.converged
     assert distance(X @ found.w + found.intercept, X @ w.value + b.value) < 1e-3
 

@@ -1,5 +1,6 @@
 """What the two estimators share: their settings, early stopping and certificates."""
 
+import copy
 import dataclasses
 import math
 import warnings
@@ -116,7 +117,8 @@ class MirrorModel(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _potential(self) -> Potential:
-        return PNorm(2) if self.potential is None else self.potential
+        """A copy, since a potential may cache values, and `fit` must leave the settings as they were."""
+        return PNorm(2) if self.potential is None else copy.deepcopy(self.potential)
 
     def _check_settings(self) -> None:
         """scikit-learn checks settings in `fit`, so that a search can set any."""

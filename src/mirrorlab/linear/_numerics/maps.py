@@ -45,7 +45,8 @@ class Maps:
         """Whether ∇²ψ* is diagonal. A subclass need not say so, and only the choice of steps rests on it."""
         if self.psi.separable:
             return True
-        z, probe = np.random.default_rng(0).uniform(0.1, 0.9, (2, *self.shape))
+        w, probe = np.random.default_rng(0).uniform(0.1, 0.9, (2, *self.shape))
+        z = self.mirror(w)  # at a dual point whose weights are 0, any curvature would pass for diagonal
         return bool(np.allclose(self._jacobian_times(z, probe), probe * self.slopes(z), rtol=1e-12, atol=0))
 
     def value(self, w: Vector) -> float:

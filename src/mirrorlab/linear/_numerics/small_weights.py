@@ -18,7 +18,7 @@ from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
 from mirrorlab.potentials import Spectral
 
 # The error in w that rounding may cause at each scale, and the rounding in z, both relative to the largest.
-_NEGLIGIBLE, _ROUNDING = 2e-8, 1e-14
+_NEGLIGIBLE, _ROUNDING = 4e-9, 1e-14
 
 Method = Callable[[System], Iterate]
 """Runs a solver on a system."""

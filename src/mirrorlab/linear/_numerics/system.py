@@ -144,17 +144,15 @@ class System:
 
         `ending` says why the iteration stopped, or is DIVERGED. The result is of `model`'s kind.
         """
-        (w, z, slack), exact = point, max(self.tolerance, _EXACT)
+        w, z, slack = point
         feasibility = norm(self.y - self.X @ w - (0 if slack is None else slack)) / self.size
-        optimality, gap = self._optimality(point), self.gap(residual := self.residual(w, slack), w)
-        allowed = max(NEAR_LIMIT, 10 * self.tolerance) * (norm(w) or norm(self.w0))
-        if not (self.fits(point) and optimality <= exact):
+        optimality, gap = self._optimality(point), self.gap(self.residual(w, slack), w)
+        allowed = max(NEAR_LIMIT, 5 * self.tolerance) * (norm(w) or norm(self.w0))
+        if not (gap <= 2 * self.tolerance and optimality <= max(self.tolerance, _EXACT)):
             shortfall = f"{ending}, {gap:.1e} from a fit"
         elif limit is None or not norm(limit.w - w) <= allowed:
             shortfall = "rounding error in z hides the smallest weights, which the equations do not fix"
-        elif (feasibility > 2 * exact and self.feasible and (self.consistent or slack is not None)) or (
-            slack is None and norm(self.rows.shortest(residual)) > max(allowed, exact * norm(self.w0))
-        ):
+        elif not self._fits_unwhitened(point, feasibility, allowed):
             shortfall = "X is too ill-conditioned for an exact fit in float64"
         else:
             shortfall = ""
@@ -174,6 +172,17 @@ class System:
         reason += f" (feasibility {feasibility:.1e}, optimality {optimality:.1e})"
         w, z = same_kind(w.copy(), model), same_kind(z.copy(), model)
         return Solution(w, z, status, reason, feasibility, optimality, iterations)
+
+    def _fits_unwhitened(self, point: Iterate, feasibility: float, allowed: float) -> bool:
+        """The residual of X itself also shows the rounding in its factors."""
+        if point.slack is None and not (self.consistent and self.feasible):
+            return True
+        if feasibility > 2 * max(self.tolerance, _EXACT):
+            return False
+        if point.slack is not None:
+            return True
+        distance = norm(self.rows.shortest(self.rows.whitener @ (self.y - self.X @ point.w)))
+        return distance <= max(allowed, _EXACT * norm(self.w0))
 
     def _optimality(self, point: Iterate) -> float:
         w, z, slack = point

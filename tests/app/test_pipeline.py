@@ -100,7 +100,7 @@ def test_the_report_is_one_captioned_file(checkout):
     summary = json.loads((checkout / "results/summary.json").read_text())
     assert (summary["study"], summary["data"], summary["scaled"]) == ("quick", "digits", True)
     assert [row["holds"] for row in summary["nearest"]["across_starts"]] == [True] * 4
-    assert list(summary["studies"]) == ["scaled_gradient", "recovery"]
+    assert list(summary["studies"]) == ["recovery", "scaled_gradient"]
 
 
 def test_the_pipelines_runs_can_be_compared(checkout):

@@ -4,7 +4,7 @@ import doctest
 import numpy as np
 import pytest
 import torch
-from references import through_a_file
+from references import feed, through_a_file
 from torch import nn
 
 from mirrorlab import SparseSMD
@@ -178,3 +178,13 @@ def test_a_sparsity_outside_its_range_is_refused(sparsity):
         SparseSMD(network().parameters(), sparsity=sparsity, ramp_steps=10)
     with pytest.raises(ValueError, match="sparsity must be"):
         SparseSMD([{"params": network().parameters(), "sparsity": sparsity}], sparsity=0.5, ramp_steps=10)
+
+
+@pytest.mark.slow
+def test_the_compiled_step_agrees_and_returns_zeros_to_their_exact_start():
+    torch.manual_seed(0)
+    start, gradients = torch.randn(60, 50) / 8, torch.randn(12, 60, 50)
+    settings = {"sparsity": 0.9, "ramp_steps": 8, "reach": 0.01, **SGD}
+    plain, compiled = (feed(SparseSMD([start.clone()], fused=fused, **settings), gradients) for fused in (False, True))
+    assert zeros([compiled - start]) == pytest.approx(0.9, abs=0.001)
+    assert (compiled - plain).norm() < 0.01 * (plain - start).norm()

@@ -196,7 +196,7 @@ def test_publishing_rehearses_apart_from_the_real_record(tmp_path):
     lines = (published / "cifar10.csv").read_text().splitlines()
     assert lines[0] == "study,potential,seed,epochs,train_accuracy,test_accuracy,seconds,device,commit,status,together"
     *paper, fast = csv.DictReader(lines)
-    assert ([run["together"] for run in paper], fast["study"], fast["together"]) == (["4"] * 4, "fast", "1")
+    assert ([run["together"] for run in paper], fast["study"], fast["together"]) == (["2"] * 4, "fast", "1")
     assert f"{float(fast['test_accuracy']):.2f} |" in (folder / "runs/rehearsal/README.md").read_text(encoding="utf-8")
     assert "test_accuracy" not in (published / "tuning/tune-l2-x1.json").read_text()
     assert (folder / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()

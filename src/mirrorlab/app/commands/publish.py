@@ -202,7 +202,7 @@ def _tuning_options(recipe: Recipe, side: int) -> dict[str, dict[str, Any]]:
     """The changes to try, by name, for images of `side` pixels."""
     rates = {f"x{factor:g}": {"lr": recipe.lr * factor} for factor in (1, 0.4, 2.5)}
     flips, batchnorm = {"alternate_flips": recipe.flip}, {"batchnorm_images": recipe.validation}
-    small = {"small_epochs": recipe.epochs // 2, "small_size": side * 3 // 4}
+    small = {"small_epochs": recipe.epochs // 2, "small_size": side * 3 // 4} if recipe.epochs > 1 else {}
     return {**rates, "small": small, "batchnorm": batchnorm, "flips": flips, "all": flips | small | batchnorm}
 
 

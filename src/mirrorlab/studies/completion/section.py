@@ -1,0 +1,74 @@
+"""The error of each potential's completion against the share observed, and the check of the theorem."""
+
+import math
+
+import numpy as np
+
+from mirrorlab.findings import StudyResult
+from mirrorlab.report.cells import Cell, Mean, Number
+from mirrorlab.report.drawing import BLACK, BROWN, colour, grid
+from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.studies.completion import NUCLEAR, THRESHOLDING, Data, Settings
+from mirrorlab.studies.completion.theorem import Check
+
+_COLOURS = {NUCLEAR: BLACK, THRESHOLDING: BROWN}
+
+
+def section(result: StudyResult[Settings, Data]) -> Section:
+    settings, errors = result.config.settings, result.data.errors
+    rows: list[list[Cell]] = [
+        [Number(100 * share, "g"), *(Mean.of(error, ".3f") for error in row)]
+        for share, *row in zip(settings.shares, *errors.values(), strict=True)
+    ]
+    note = f"The relative error, as means and 95% intervals over {len(result.config.seeds)} seeds."
+    middle = len(settings.shares) // 2
+    found = ", ".join(f"{Number(curve[middle].mean, '.2f')} for {name}" for name, curve in errors.items())
+    return Section(
+        "Which potential fills in a matrix of low rank?",
+        f"With {settings.shares[middle]:.0%} of the entries observed, the relative error is {found}.",
+        [
+            f"Some entries of a random {settings.size} × {settings.size} matrix of rank {settings.rank} are observed, "
+            "without noise. Each potential is applied to the singular values, and its completion is mirror descent's "
+            f"limit from zero. Thresholding is the elastic net at λ = {settings.threshold:g}.",
+            _curves(settings, result.data),
+            Table("completion", ["Observed (%)", *errors], rows, note),
+            _theorem(settings, result.data.checks),
+        ],
+    )
+
+
+def _curves(settings: Settings, data: Data) -> Plate:
+    figure, [[panel]] = grid(1, 1, 3.6)
+    shares = 100 * np.array(settings.shares)
+    for name, curve in data.errors.items():
+        shade, means = _COLOURS.get(name) or colour(name), np.array([error.mean for error in curve], float)
+        panel.plot(shares, means, "--" if name == NUCLEAR else "-", marker=".", color=shade, label=name)
+        bounds = np.array([error.interval or (math.nan, math.nan) for error in curve])
+        panel.fill_between(shares, *bounds.T, color=shade, alpha=0.12, linewidth=0)
+    panel.set(xlabel="entries observed (%)", ylabel="‖W − M‖ / ‖M‖", ylim=(0, None))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    caption = (
+        "Completion error against the share observed, with 95% intervals of the mean. At q = 2 the missing entries "
+        "stay 0, so theory puts that curve near √(1 − share)."
+    )
+    return Plate("completion_error", figure, caption)
+
+
+def _theorem(settings: Settings, checks: list[Check]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            check.problem,
+            check.potential,
+            check.steps,
+            Number(check.distance, ".1e", flag="" if check.finished else "stopped short"),
+            Number(check.from_euclidean, ".2f"),
+        ]
+        for check in checks
+    ]
+    note = (
+        "SMD on random halves of the samples, beside the limit that the theorem names: a completion from zero, and a "
+        "regression with several outputs from a random start. Distances are relative to the limit's size. "
+        f"Thresholding has λ = {settings.theorem_threshold:g} here."
+    )
+    header = ["Problem", "Potential", "Steps", "From SMD to the limit", "From gradient descent's limit to it"]
+    return Table("completion_theorem", header, rows, note)

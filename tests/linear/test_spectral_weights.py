@@ -61,7 +61,7 @@ def test_the_penalized_regressor_is_cvxpys_and_has_a_low_rank(shape):
     assert 0 < np.linalg.matrix_rank(model.coef_, 1e-9) < 4
 
 
-@pytest.mark.parametrize("intercept", [pytest.param(False, marks=pytest.mark.xfail(reason="stalls at 4e-7")), True])
+@pytest.mark.parametrize("intercept", [False, True])
 def test_the_largest_margin_is_cvxpys(intercept):
     (X, Y), w, b = draw(8, 10, 3), cp.Variable((10, 3)), cp.Variable((1, 3))
     minimize(elastic_net(w, 3), cp.multiply(np.sign(Y), X @ w + intercept * np.ones((8, 1)) @ b) >= 1)
@@ -76,3 +76,10 @@ def test_the_margin_is_in_the_schatten_norm(q):
     found = max_margin(X, np.sign(Y), Spectral(PNorm(q)))
     assert found.converged, found.reason
     assert found.margin == pytest.approx(1 / np.linalg.norm(np.linalg.svd(found.w, compute_uv=False), q), rel=1e-6)
+
+
+def test_a_threshold_far_above_the_weights_converges():
+    X, noise = draw(60, 12, 8)
+    found = solve(X, X[:, :2] @ X[:2, :8] + 0.3 * noise, Spectral(ElasticNet(200)), regularization=10)
+    assert found.converged, found.reason
+    assert np.linalg.matrix_rank(found.w, 1e-8) == 2

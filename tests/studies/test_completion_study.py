@@ -3,8 +3,7 @@
 import math
 
 import pytest
-
-from tests.shipped_studies import drawn_section, stored_result, verdicts
+from shipped_studies import drawn_section, stored_result, verdicts
 
 SMALL = {"size": 12, "rank": 1, "shares": [0.3, 0.8], "theorem_size": 4}
 

@@ -32,7 +32,8 @@ def resolve_small_weights(system: System, point: Iterate, method: Method) -> Ite
         return point
     if isinstance(system.maps.psi, Spectral) and not system.z0.any():
         # w shares z's singular vectors, so it lies in the row space too, where the equations fix all of it.
-        return point._replace(w=point.w - system.rows.outside(point.w))
+        stray = system.rows.outside(point.w)
+        return point if norm(stray) <= _NEGLIGIBLE * norm(point.w) else point._replace(w=point.w - stray)
     allowed = max(_NEGLIGIBLE, system.tolerance) * (norm(point.w) or norm(system.w0))
     limits = []
     for part, share in zip(system.outputs(), system.split(point), strict=True):

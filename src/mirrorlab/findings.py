@@ -72,6 +72,12 @@ class Claim:
             self.verdict = Verdict.HOLDS if held else Verdict.FAILS
         self.holds = self.verdict == Verdict.HOLDS
 
+    def __str__(self) -> str:
+        """The verdict, the claim and the evidence, for which the measurement stands in if there is none."""
+        measured = "nothing" if self.measured is None else f"{self.measured:.3g}"
+        figures = "" if self.tolerance is None else f"Measured {measured}, with a tolerance of {self.tolerance:g}."
+        return f"{self.verdict}: {self.claim.rstrip('.')}. {self.evidence or figures}".rstrip()
+
 
 def lead_claim(text: str, leads: Mapping[str, Estimate], kind: Kind, source: str = "", remark: str = "") -> Claim:
     """A claim that one thing beats another, decided by the 95% intervals of its leads, each a `paired_gap`.

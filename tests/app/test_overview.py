@@ -53,7 +53,7 @@ def test_the_first_screen_has_the_data_the_counts_and_what_failed(folder):
         "98.25 (95.07 to 100.00)",
         "linf (q = 10), seed 2, diverged",
         "Linear l2 (q = 2), n = 100, diverged",
-        "“It <converges>” fails",
+        "Check of a theorem fails: It <converges>. Measured 2, with a tolerance of 1.",
         "Does linf generalize best?",
         "Not from this run",
     ):

@@ -36,6 +36,7 @@ def test_the_claims_hold_and_the_section_quotes_the_result(small):
     _, result = small
     assert all(claim.holds for claim in result.claims if claim.kind != Kind.EMPIRICAL)
     assert [claim.holds for claim in result.claims[-2:]] == [False, False]  # Newton and L-BFGS end where SGD does
+    assert {claim.evidence for claim in result.claims[-2:]} == {"Its test error is within 1% of SGD's in every seed."}
     assert [run.status for run in result.runs] == [FITTED] * 10
     finding = drawn_section(result).finding
     assert f"SGD's test error of {result.runs[0].metrics['test_error']:.2f} is " in finding
@@ -50,7 +51,7 @@ def test_the_finding_says_which_way_sgd_differs(small):
     first, second = drawn_section(result).finding.split("When all")
     assert re.search("lower than [^,]*Adam's", first)
     assert re.search("higher than [^,]*Adam's", second)
-    [claim] = [claim for claim in study._claims(result.data.cells, 1e-6) if claim.claim.startswith("Adam ")]
+    [claim] = [claim for claim in study._claims(result.data.cells, 1e-6) if " Adam " in claim.claim]
     assert (claim.holds, "even weights" in claim.evidence) == (True, True)
 
 
@@ -79,7 +80,7 @@ def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
 def test_newtons_step_is_that_of_the_hessians_pseudo_inverse(small):
     [A], _, _, [[b, _]], _ = study.draw(small[0], [0])
     step = torch.linalg.pinv(A.T @ A, hermitian=True) @ (A.T @ b)
-    [w] = study._newton(study.Runs(A[None], b[None, None], 1, 1e-6), [1.0])
+    [w] = study._newton(study.StackedRuns(A[None], b[None, None], 1, 1e-6), [1.0])
     torch.testing.assert_close(w.flatten(), step)
 
 
@@ -87,7 +88,7 @@ def test_newtons_step_is_that_of_the_hessians_pseudo_inverse(small):
 def test_a_step_is_cut_at_its_first_point_with_the_target_loss(seed, exponent, miss):
     random, target = np.random.default_rng(seed), 10**exponent
     A, b = torch.from_numpy(random.standard_normal((3, 7))), torch.from_numpy(random.standard_normal(3))
-    runs, fit = study.Runs(A[None], b[None, None], 1, target), torch.linalg.pinv(A) @ b
+    runs, fit = study.StackedRuns(A[None], b[None, None], 1, target), torch.linalg.pinv(A) @ b
     runs.follow([(1 + miss * target**0.5) * fit.view_as(runs.w)])
     torch.testing.assert_close(runs.stopped_w.flatten(), (1 - target**0.5) * fit, rtol=1e-9, atol=1e-12)
 
@@ -97,7 +98,7 @@ def test_the_rate_is_chosen_on_validation_rows_and_not_by_the_test_error(sign):
     """One candidate errs on a feature that the validation rows lack, and the other errs less, on one that they have."""
     A, held_out, planted = torch.eye(3)[None, :1], torch.eye(3)[None, 1:2], torch.ones(1, 1, 3)
     problems = study.Problems(A, held_out, planted, planted @ A.mT, torch.ones(3))
-    runs = study.Runs(A, problems.b, 2, 1e-6)
+    runs = study.StackedRuns(A, problems.b, 2, 1e-6)
     runs.stopped_w[0, :, 0], runs.steps[0, :, 0] = torch.tensor([[1.0, 1, 9], [1, 2, 1]]), torch.tensor([sign > 0, 1])
     trial = study._trial(problems, runs, [0.1, 0.2], 0, 0)
     assert trial.rate == (0.1 if sign > 0 else 0.2)  # unless the first never reached the target

@@ -77,6 +77,12 @@ def test_convergence_is_compared_over_every_ratio():
     assert (worsens.verdict, "except under linf at ν = 10 " in worsens.evidence) == ("fails", True)
 
 
+def test_rounding_error_in_two_exact_fits_is_no_fall_in_the_loss():
+    cells = (results := sweeps()).sweeps["l3"].cells
+    cells[:2] = [replace(c, metrics={**c.metrics, "final_loss": x}) for c, x in zip(cells, (7e-31, 0), strict=False)]
+    assert verdicts(results)[-1] == "holds"
+
+
 def test_changed_settings_are_named_and_test_no_claim():
     results = sweeps(Protocol(iterations=100))
     assert results.changes == ["linear.iterations=100"]

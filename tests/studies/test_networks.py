@@ -129,7 +129,7 @@ def test_the_nearest_interpolator_claim_says_if_the_potentials_were_scaled():
 def test_each_optimizers_row_has_its_outcome_and_its_gap_to_sgd():
     adam = networks({"l2": [80, 81, 82, "diverged"]}, optimizer="adam").networks
     table, plate = optimizers.section(replace(networks({"l2": [90] * 4}), baselines={"adam": adam})).parts
-    assert [(row[0], row[1], row[-1].value) for row in table.rows] == [
+    assert [(row[0], row[1], row[3].value) for row in table.rows] == [
         ("SGD (l2), rate 0.01", "4 fitted", None),
         ("Adam, rate 0.01", "3 fitted, 1 diverged", -9),
     ]

@@ -43,7 +43,7 @@ def test_arrays_missing_numbers_and_odd_names_are_stored_and_tracked(monkeypatch
     stored = json.loads(Path("own.json").read_text())
     assert stored["data"] == {"10": [[1, None]], "w": [[1, 1]]}
     assert stored["runs"][0]["metrics"] == {"error (%)": 0.5, "lost": None}
-    assert "fails: It is small (measured nothing" in capsys.readouterr().out
+    assert "fails: It is small. Measured nothing" in capsys.readouterr().out
     _, [run] = tracked("own")
     assert (run.info.status, run.data.metrics["error ___"], run.data.params["n _rows_"]) == ("FINISHED", 0.5, "3")
 

@@ -15,6 +15,7 @@ _TITLES = {
     Kind.EMPIRICAL: "The papers' empirical claims",
     Kind.UNSTATED: "Claims of no stated kind",
 }
+_WHOSE = {Kind.THEOREM: "Check of a theorem", Kind.CODE: "Check of our code", Kind.EMPIRICAL: "Paper's claim"}
 _FAILURES_FIRST = (Verdict.FAILS, Verdict.NOT_TESTED, Verdict.HOLDS)
 
 
@@ -35,13 +36,9 @@ def tallies(studies: ClaimsByStudy) -> str:
 
 
 def failures(studies: ClaimsByStudy) -> list[str]:
-    """A line for each claim that fails."""
-    return [
-        f"“{claim.claim.rstrip('.')}” fails. {claim.evidence}".rstrip()
-        for claims in studies.values()
-        for claim in claims
-        if claim.verdict == Verdict.FAILS
-    ]
+    """A line for each claim that fails, which says whose claim it is."""
+    failed = [claim for claims in studies.values() for claim in claims if claim.verdict == Verdict.FAILS]
+    return [f"{_WHOSE.get(claim.kind, 'Claim')} {claim}" for claim in failed]
 
 
 def claims_sections(studies: ClaimsByStudy) -> list[Section]:

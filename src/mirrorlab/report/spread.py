@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mirrorlab.report.cells import Mean
-from mirrorlab.stats import pool
+from mirrorlab.stats import Estimate, pool
 
 
 def mean_cell(values: Iterable[float], spec: str = ".3g") -> Mean:
@@ -21,8 +21,10 @@ def mean_text(values: Iterable[float], spec: str = ".3g") -> str:
 
 def band(panel: Axes, x: Sequence[float], curves: Any, color: Any, **style: Any) -> None:
     """The mean of the curves, one for each seed, inside its interval."""
-    columns = np.transpose(curves)
-    panel.plot(x, columns.mean(axis=1), color=color, **style)
-    if len(curves) > 1:
-        low, high = np.transpose([pool(column).interval or (np.nan, np.nan) for column in columns])
-        panel.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)
+    pooled_band(panel, x, [pool(column) for column in np.transpose(curves)], color, **style)
+
+
+def pooled_band(panel: Axes, x: Sequence[float], means: Sequence[Estimate], color: Any, **style: Any) -> None:
+    panel.plot(x, np.array([each.mean for each in means], float), color=color, **style)
+    low, high = np.transpose([each.interval or (np.nan, np.nan) for each in means])
+    panel.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)

@@ -10,7 +10,7 @@ from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
 from mirrorlab.errors import validated
 from mirrorlab.files import read_model, write_model
-from mirrorlab.findings import StudyJob, Verdict, study_result
+from mirrorlab.findings import StudyJob, study_result
 
 
 def run(layout: Layout, name: str) -> None:
@@ -35,7 +35,5 @@ def run_job(job: StudyJob[Any], file: Path) -> None:
     tally = f", {sum(claim.holds for claim in claims)} of {len(claims)} claims hold" if claims else ""
     print(f"{job.name}: {len(result.runs)} runs{tally} -> {file}")
     for claim in claims:
-        if claim.verdict != Verdict.HOLDS:
-            measured = "nothing" if claim.measured is None else f"{claim.measured:.3g}"
-            figures = "" if claim.tolerance is None else f" (measured {measured}, tolerance {claim.tolerance:g})"
-            print(f"  {claim.verdict}: {claim.claim}{figures}. {claim.evidence}".rstrip())
+        if not claim.holds:
+            print(f"  {claim}")

@@ -21,7 +21,7 @@ from mirrorlab.stats import paired_gap
 
 # Which geometry generalizes depends on the weights behind the labels, so the same rows get labels of two kinds.
 TRUTHS = ("even weights", "even effects")
-# Test errors within this share count as equal. Runs with one limit still differ a little at a finite loss, and
+# Test errors within this share count as equal. StackedRuns with one limit still differ a little at a finite loss, and
 # enough seeds would make that significant.
 SAME = 0.01
 _MOST_ENTRIES = 10**7
@@ -77,6 +77,9 @@ class Method:
     def test_errors(self) -> list[float]:
         return [trial.test_error for trial in self.trials]
 
+    def ties_with(self, other: "Method") -> bool:
+        return np.abs(np.subtract(self.test_errors, other.test_errors)).max() <= SAME * np.mean(other.test_errors)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -93,7 +96,7 @@ class Problems(NamedTuple):
     scales: Tensor  # of the features, the same for every seed
 
 
-class Runs:
+class StackedRuns:
     """An optimizer's runs from zero, indexed by (seed, rate, truth). Each stops where its loss equals the target."""
 
     def __init__(self, A: Tensor, b: Tensor, rates: int, target: float) -> None:
@@ -135,7 +138,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         ("Newton", [1.0], _newton),
         ("L-BFGS", [1.0], _lbfgs),
     ):
-        runs = Runs(problems.A, problems.b, len(rates), settings.target_loss)
+        runs = StackedRuns(problems.A, problems.b, len(rates), settings.target_loss)
         runs.follow(islice(iterates(runs, rates), settings.steps))
         for index, truth in enumerate(TRUTHS):
             trials = [_trial(problems, runs, rates, seed, index) for seed in range(len(seeds))]
@@ -154,7 +157,9 @@ def draw(settings: Settings, seeds: Sequence[int]) -> Problems:
     return Problems(A.contiguous(), held_out, planted, planted @ A.mT, scales)
 
 
-def _stochastic(kind: type[SGD | Adagrad | Adam], batch_size: int, runs: Runs, rates: list[float]) -> Iterator[Tensor]:
+def _stochastic(
+    kind: type[SGD | Adagrad | Adam], batch_size: int, runs: StackedRuns, rates: list[float]
+) -> Iterator[Tensor]:
     """These optimizers treat each weight alone, so one instance can run every seed, rate and truth."""
     weights = [w.clone() for w in runs.w.unbind(1)]
     optimizer = kind([{"params": [w], "lr": rate} for w, rate in zip(weights, rates, strict=True)])
@@ -169,12 +174,12 @@ def _stochastic(kind: type[SGD | Adagrad | Adam], batch_size: int, runs: Runs, r
         yield torch.stack(weights, 1)
 
 
-def _newton(runs: Runs, rates: list[float]) -> Iterator[Tensor]:
+def _newton(runs: StackedRuns, rates: list[float]) -> Iterator[Tensor]:
     """The Hessian AᵀA is singular. Its pseudo-inverse times the gradient is A⁺(Aw − b), and one such step fits."""
     yield runs.w - runs.residual @ torch.linalg.pinv(runs.A).mT[:, None]
 
 
-def _lbfgs(runs: Runs, rates: list[float]) -> Iterator[Tensor]:
+def _lbfgs(runs: StackedRuns, rates: list[float]) -> Iterator[Tensor]:
     """L-BFGS mixes all of its weights, so each run has an optimizer of its own."""
 
     def iterates(A: Tensor, b: Tensor) -> Iterator[Tensor]:
@@ -197,7 +202,7 @@ def _lbfgs(runs: Runs, rates: list[float]) -> Iterator[Tensor]:
         yield torch.stack(weights).view_as(runs.w)
 
 
-def _trial(problems: Problems, runs: Runs, rates: list[float], seed: int, truth: int) -> Trial:
+def _trial(problems: Problems, runs: StackedRuns, rates: list[float], seed: int, truth: int) -> Trial:
     candidates, steps = runs.stopped_w[seed, :, truth], runs.steps[seed, :, truth]
     if not steps.any():
         return Trial(DIVERGED if runs.diverged[seed, :, truth].all() else STOPPED_SHORT)
@@ -239,14 +244,19 @@ def _claims(methods: list[Method], target: float) -> list[Claim]:
         text = f"From zero, {name} stays in the row space of A, and so tends to the least-norm fit (relative distance)"
         distance = np.max([trial.off_row_space for method in of[name] for trial in method.trials])
         claims.append(Claim(text, distance, 1e-8, kind=Kind.THEOREM, source="linear algebra"))
-    for name in ("Adagrad", "Adam", "Newton", "L-BFGS"):
-        leads = {
-            method.truth: paired_gap(method.test_errors, np.multiply(sgd.test_errors, 1 + SAME), len(TRUTHS))
-            for method, sgd in zip(of[name], of["SGD"], strict=True)
-        }
-        # The slides say "can", so one kind of labels is enough.
-        truth = max(leads, key=lambda truth: leads[truth].interval or (-math.inf, -math.inf))
-        text = f"{name} can give a linear model that generalizes worse than SGD's"
-        lead = {f"in test error, for SGD with its own error raised by {SAME:.0%}, on {truth}": leads[truth]}
-        claims.append(lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON))
-    return claims
+    return [*claims, *(_worse_than_sgd(of[name], of["SGD"]) for name in ("Adagrad", "Adam", "Newton", "L-BFGS"))]
+
+
+def _worse_than_sgd(methods: list[Method], sgds: list[Method]) -> Claim:
+    """The slides say "can", so it is enough that one kind of labels shows it."""
+    leads = {
+        method.truth: paired_gap(method.test_errors, np.multiply(sgd.test_errors, 1 + SAME), len(TRUTHS))
+        for method, sgd in zip(methods, sgds, strict=True)
+    }
+    truth = max(leads, key=lambda truth: leads[truth].interval or (-math.inf, -math.inf))
+    text = f"On least squares, {methods[0].optimizer} can generalize worse than SGD"
+    lead = {f"in test error on {truth}, after {SAME:.0%} of SGD's is set aside as a tie": leads[truth]}
+    claim = lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON)
+    if all(map(Method.ties_with, methods, sgds)):
+        claim.evidence = f"Its test error is within {SAME:.0%} of SGD's in every seed."
+    return claim

@@ -49,7 +49,7 @@ def _finding(sgd: Method, *others: Method) -> str:
         name, errors = f"{method.optimizer}'s", method.test_errors
         if method.status != FITTED:
             relations.setdefault("not compared with", []).append(f"{name} ({method.status})")
-        elif np.allclose(errors, sgd.test_errors, rtol=0, atol=SAME * base):
+        elif method.ties_with(sgd):
             relations.setdefault(f"within {SAME:.0%} of", []).append(name)
         else:
             relations.setdefault(paired_gap(sgd.test_errors, errors).relation, []).append(f"{name} {fmean(errors):.2f}")

@@ -66,6 +66,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         for name, methods in compared.items()
         for method, end in methods.items()
     ]
+    missed = misses(compared, PUBLISHED)
     claims = [
         Claim(
             "On the published data, solve reaches the limit for every q (relative distance)",
@@ -74,12 +75,12 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
             kind=Kind.CODE,
         ),
         Claim(
-            "At the published rates, training ends at the limit for every q (relative distance)",
+            "At the published rates, training ends at the theorem's limit (relative distance)",
             np.max([methods[PUBLISHED].distance for methods in compared.values()]),
             ARRIVED,
             kind=Kind.EMPIRICAL,
             source=SAHOO,
-            evidence=f"It misses for {missed}." if (missed := misses(compared, PUBLISHED)) else "",
+            evidence=f"It misses for {missed}. The paper notes a miss at q = 10." if missed else "",
         ),
     ]
     return Findings(runs, claims, Data(compared))

@@ -6,7 +6,7 @@ from mirrorlab.findings import StudyResult
 from mirrorlab.labels import label
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Number
-from mirrorlab.report.drawing import colour, grid, mark_empty
+from mirrorlab.report.drawing import colour, grid, histogram, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.limits import ARRIVED, PUBLISHED, SAMPLES, SOLVE, Data, Ending, Settings, misses
 
@@ -49,14 +49,13 @@ def _finding(data: Data, method: str) -> str:
 def _histograms(data: Data, labels: list[str]) -> Plate:
     figure, panels = grid(len(labels), 2, 0.5 + 1.8 * len(labels), sharex="row", sharey="row")
     for row, title, (name, methods) in zip(panels, labels, data.compared.items(), strict=True):
-        sizes = {method: np.abs(end.weights) for method, end in methods.items() if end.weights is not None}
-        edges = np.linspace(0, max((each.max() for each in sizes.values()), default=1), 41)
+        largest = max((np.abs(end.weights).max() for end in methods.values() if end.weights is not None), default=1)
         for panel, (method, end) in zip(row, methods.items(), strict=True):
             panel.set_title(f"{title}\n{method}: {_outcome(end)}", fontsize=10)
-            if method in sizes:
-                panel.stairs(np.histogram(sizes[method], edges)[0], edges, fill=True, color=colour(name))
-            else:
+            if end.weights is None:
                 mark_empty(panel)
+            else:
+                histogram(panel, end.weights, colour(name), largest)
         row[0].set_ylabel("weights")
     for panel in panels[-1]:
         panel.set_xlabel("|w|")

@@ -14,6 +14,7 @@ _LEAVES_NONE = "In a linear model, linf leaves almost no weights near zero"
 _SPREADS = "A linear model's weights spread out as the ratio ν of weights to samples falls"
 _WORSENS = "A linear model converges worse as the ratio ν of weights to samples falls to 1"
 _ALMOST_NONE = 0.01  # Gaussian weights have 0.08 near zero
+_ROUNDING = 1e-24  # two exact fits have losses below this, in no meaningful order
 
 
 def claims(results: LinearResults) -> list[Claim]:
@@ -51,7 +52,7 @@ def _falls(cells: dict[str, list[Cell]], metric: str) -> list[str]:
         f"{name} at ν = {after.ratio:g} ({after.status})"
         for name, row in cells.items()
         for before, after in pairwise(row)
-        if after.metrics[metric] < before.metrics[metric]
+        if after.metrics[metric] < before.metrics[metric] - _ROUNDING
     ]
 
 

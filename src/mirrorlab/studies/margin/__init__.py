@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from mirrorlab.errors import require
-from mirrorlab.findings import Array, Claim, Findings, Kind, Measured, Run
+from mirrorlab.findings import Array, Claim, Findings, Kind, Measured, Run, Verdict
 from mirrorlab.linear import Separator, classify, max_margin
 from mirrorlab.linear.problems import Design, Vector
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
@@ -116,21 +116,20 @@ def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tup
 
 
 def _claims(entries: list[Entry], iterations: int) -> list[Claim]:
+    """Coming close bears the theorem out. A miss can't refute a limit, so it fails only the claim about these steps."""
     own, plain = widest(entries, OWN), widest(entries, PLAIN)
-    return [
-        Claim(
-            "With its own steps, classify reaches the largest ℓq margin for every q (relative gap)",
-            own.gap,
-            _TOLERANCES[OWN],
-            kind=Kind.CODE,
-        ),
-        Claim(
-            "Normalized mirror descent nears the largest ℓq margin for every q (relative gap)",
-            plain.gap,
-            _TOLERANCES[PLAIN],
-            kind=Kind.THEOREM,
-            source="Sun, Ahn, Thrampoulidis and Azizan, arXiv 2205.12808",
-            evidence=f"The gap after {iterations:,} steps is widest for {plain.potential}. The theorem is about the "
-            "limit, so a miss shows that these steps do not get there, and does not disprove it.",
-        ),
-    ]
+    size = f"{plain.gap:.1%}" if math.isfinite(plain.gap) else "no measurement"
+    evidence = f"The gap is widest for {plain.potential} ({size})."
+    automatic = "With its own steps, classify reaches the largest ℓq margin for every q (relative gap)"
+    finite = f"In {iterations:,} plain steps, classify nears the largest ℓq margin for every q (relative gap)"
+    arrived = Claim(finite, plain.gap, _TOLERANCES[PLAIN], kind=Kind.CODE, evidence=evidence)
+    open_question = " That neither confirms nor refutes a theorem about the limit."
+    theorem = Claim(
+        "On separable data, mirror descent tends to the largest ℓq margin for every q",
+        plain.gap,
+        kind=Kind.THEOREM,
+        source="Sun, Ahn, Thrampoulidis and Azizan, arXiv 2205.12808",
+        evidence=f"It is checked on {iterations:,} plain steps. {evidence}{'' if arrived.holds else open_question}",
+        verdict=Verdict.HOLDS if arrived.holds else Verdict.NOT_TESTED,
+    )
+    return [Claim(automatic, own.gap, _TOLERANCES[OWN], kind=Kind.CODE), arrived, theorem]

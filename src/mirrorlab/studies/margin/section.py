@@ -1,15 +1,14 @@
 """The gap to the largest margin."""
 
-from matplotlib.lines import Line2D
-
 from mirrorlab.findings import StudyResult
 from mirrorlab.labels import label
 from mirrorlab.report.cells import Cell, Number, number
-from mirrorlab.report.drawing import colour, grid
+from mirrorlab.report.drawing import BLACK, colour, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.margin import OWN, PLAIN, Data, Entry, Settings, widest
 
 _STEPS = {PLAIN: "plain steps", OWN: "automatic steps"}
+_LINES = {"logistic": "-", "exponential": "--"}
 
 
 def section(result: StudyResult[Settings, Data]) -> Section:
@@ -51,12 +50,12 @@ def _curves(entries: list[Entry], labels: dict[str, str]) -> Plate:
     for panel, (steps, title) in zip(panels, _STEPS.items(), strict=True):
         for entry in (entry for entry in entries if entry.steps == steps):
             x, y = [point.step for point in entry.curve], [point.gap for point in entry.curve]
-            panel.plot(x, y, "-" if entry.loss == "logistic" else "--", color=colour(entry.potential))
+            panel.plot(x, y, _LINES[entry.loss], color=colour(entry.potential))
         panel.set(title=title, xlabel="iteration", xscale="log")
     positive = any(point.gap > 0 for entry in entries for point in entry.curve)
     panels[0].set(ylabel="1 − margin / largest margin", yscale="log" if positive else "linear")
-    keys = [Line2D([], [], color=colour(name), label=text) for name, text in labels.items()]
-    keys += [Line2D([], [], color="k", label="logistic"), Line2D([], [], color="k", ls="--", label="exponential")]
-    figure.legend(handles=keys, loc="outside upper center", ncols=6, frameon=False, columnspacing=1)
+    keys = {text: {"color": colour(name)} for name, text in labels.items()}
+    keys |= {loss: {"color": BLACK, "linestyle": line} for loss, line in _LINES.items()}
+    legend(figure, keys, ncols=6, columnspacing=1)
     caption = "The gap to the exact margin for the first seed. Above 1, some sample is still on the wrong side."
     return Plate("margin_gap", figure, caption)

@@ -7,11 +7,12 @@ from itertools import cycle
 from mirrorlab.deep.result import Epoch
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Mean, Number
-from mirrorlab.report.drawing import BLACK, colour, grid, legend, mark_empty, plain
+from mirrorlab.report.drawing import BLACK, BROWN, colour, grid, legend, mark_empty, plain
 from mirrorlab.report.parts import Plate, Table
 from mirrorlab.studies.networks.results import Runs
 
 MARKERS = "os^Dv<>PX*"  # they tell apart the groups that share a potential, and so a colour
+_OPTIMIZER_COLOURS = {"adam": BLACK, "adagrad": BROWN}  # these use no potential
 _LEAST_ERROR = 0.01  # per cent, since a log axis can't show 0
 
 
@@ -56,7 +57,7 @@ def curves_plate(name: str, groups: Mapping[str, Runs], heading: str = "") -> Pl
     keys = {}
     for (label, runs), marker in zip(groups.items(), cycle(MARKERS)):
         for run in runs:
-            color = colour(run.config.potential.name) if run.config.optimizer == "smd" else BLACK
+            color = _OPTIMIZER_COLOURS.get(run.config.optimizer) or colour(run.config.potential.name)
             style = keys[wrapped(label)] = {"color": color, "marker": marker, "markersize": 4, "linewidth": 1}
             line = "-" if run.status == FITTED else "--"
             for place, panel in enumerate(panels):

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
-
 from mirrorlab.findings import StudyResult
 from mirrorlab.report.cells import Cell, Mean, Number, listed
 from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import pooled_band
 from mirrorlab.stats import Estimate
 from mirrorlab.studies.recovery import Data, Settings
 
@@ -48,9 +47,7 @@ def _curves(settings: Settings, errors: dict[str, list[Estimate]]) -> Plate:
     qs = settings.exponents
     for kind, curve in errors.items():
         colour, marker = _STYLES[kind]
-        panel.plot(qs, np.array([error.mean for error in curve], float), marker=marker, color=colour, label=kind)
-        bounds = np.array([error.interval or (math.nan, math.nan) for error in curve])
-        panel.fill_between(qs, *bounds.T, color=colour, alpha=0.2, linewidth=0)
+        pooled_band(panel, qs, curve, colour, marker=marker, label=kind)
     panel.set(xscale="log", xlabel="q", ylabel="‖w − planted‖ / ‖planted‖", ylim=(0, None))
     panel.set_xticks(qs, [f"{q:g}" for q in qs], rotation=45)
     panel.minorticks_off()

@@ -151,13 +151,14 @@ def _theorem(text: str, measured: float, tolerance: float = _TOLERANCE) -> Claim
     return Claim(text, measured, tolerance, kind=Kind.THEOREM, source=GISELSSON)
 
 
-def _apart(points: Vector, reference: Vector) -> Vector:
+def _distance(points: Vector, reference: Vector) -> Vector:
+    """Of each point from the reference, relative to the reference's length."""
     return np.linalg.norm(points - reference, axis=-1) / np.linalg.norm(reference)
 
 
 def _test_error(points: Vector, planted: Vector) -> Vector:
     """The expected squared error on a new row, less its noise, over that of predicting zero."""
-    return np.square(_apart(points, planted))
+    return np.square(_distance(points, planted))
 
 
 def _ending(converged: Sequence[bool]) -> tuple[str, str]:
@@ -173,12 +174,12 @@ def _limits(problems: list[Problem], conditions: list[float]) -> Findings[list[L
             psi = Quadratic(H)
             for name, x0 in {"zero": 0 * problem.start, "random": problem.start}.items():
                 found = scaled_gradient(A, b, psi, x0, tol=_TOLERANCE)
-                distances[name].append(float(_apart(found.w, closed_form(A, b, H, x0))))
+                distances[name].append(float(_distance(found.w, closed_form(A, b, H, x0))))
                 converged.append(found.converged)
         limits += [Limit(condition, kind, start, np.max(values)) for start, values in distances.items()]
         # The last of those problems is also taken one step at a time.
         stepped = solve(A, b, psi, x0, lr=found.step, max_iter=_PLAIN_STEPS, tol=0).w
-        drifts.append(_apart(ScaledSystem(A, b, psi, x0).iterates(found.step, [_PLAIN_STEPS])[0], stepped))
+        drifts.append(_distance(ScaledSystem(A, b, psi, x0).iterates(found.step, [_PLAIN_STEPS])[0], stepped))
     worst = np.max([limit.distance for limit in limits])
     claims = [
         _theorem("The scaled gradient method ends at the solution nearest its start in the H-norm", worst),
@@ -197,7 +198,7 @@ def _step_bound(problem: Problem, margin: float) -> Findings[list[BoundRun]]:
         found = solve(A, b, psi, lr=share * 2 / beta, max_iter=_BOUND_STEPS, record=True)
         assert found.path is not None
         shown = np.unique(np.linspace(0, len(found.path.iterations) - 1, 100).round().astype(int))
-        steps, distances = np.take(found.path.iterations, shown).tolist(), _apart(found.path.weights[shown], limit)
+        steps, distances = np.take(found.path.iterations, shown).tolist(), _distance(found.path.weights[shown], limit)
         status = FITTED if found.status == CONVERGED else found.status
         paths.append(BoundRun(share, status, list(map(Point, steps, distances))))
         name, curve = f"step {share:g} of the bound", [asdict(point) for point in paths[-1].curve]
@@ -242,7 +243,7 @@ def _tikhonov(problems: list[Problem]) -> Findings[Tikhonov]:
         system = ScaledSystem(A, b, identity)
         paths["descent"].append(system.iterates(_PATH_STEP / system.beta, counts))
         paths["ridge"].append(np.stack([ridge(A, b, penalty * system.beta) for penalty in penalties]))
-        gaps.append(_apart(ridge(A, b, 1e-14 * system.beta), scaled_gradient(A, b, identity).w))
+        gaps.append(_distance(ridge(A, b, 1e-14 * system.beta), scaled_gradient(A, b, identity).w))
     truths = [problem.planted for problem in problems]
     errors = {name: np.array(list(map(_test_error, each, truths))) for name, each in paths.items()}
     weights = {name: first[:, :_DRAWN_WEIGHTS] for name, (first, *_) in paths.items()}

@@ -262,7 +262,7 @@ def _claims(checked: Mapping[str, Checks]) -> list[Claim]:
 
     if small := {name: checks.small_start.distance for name, checks in checked.items() if checks.small_start}:
         text = "From the published small random start, the limit is the fit of least norm (relative distance)"
-        evidence = f"It lies {', '.join(f'{distance:.1%} away for {name}' for name, distance in small.items())}."
+        evidence = f"It is off by {', '.join(f'{distance:.1%} for {name}' for name, distance in small.items())}."
         farthest = np.max(list(small.values()))
         claims.append(Claim(text, farthest, 0.1, kind=Kind.EMPIRICAL, source=SAHOO, evidence=evidence))
     return claims

@@ -2,13 +2,11 @@
 
 import math
 
-from matplotlib.lines import Line2D
-
 from mirrorlab.findings import Claim, Kind, StudyResult
 from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import Cell, Number
-from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid
+from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.theorems import Checks, Data, RateRun, Settings, SmallStart, Sweep
 
@@ -47,10 +45,10 @@ def section(result: StudyResult[Settings, Data]) -> Section:
 
 def _finding(claims: list[Claim], checked: dict[str, Checks], small: dict[str, SmallStart]) -> str:
     held = [claim.holds for claim in claims if claim.kind != Kind.EMPIRICAL]
-    text = f"{sum(held)} of {len(held)} checks of the theorems hold, on where training ends and how fast it may go."
+    text = f"{sum(held)} of {len(held)} checks hold, of the fundamental identity, the limit and the step bound."
     bounded = [sweep for found in checked.values() for sweep in found.sweeps if sweep.bound]
     if failed := [run.factor for sweep in bounded for run in sweep.runs if run.status != FITTED]:
-        text += f" Where theory gives a safe rate, the lowest to fail is {min(failed):g} times that."
+        text += f" The lowest rate that fails is {min(failed):g} times that bound."
     if known := [(found.distance, name) for name, found in small.items() if math.isfinite(found.distance)]:
         distance, name = max(known)
         text += f" A small random start in place of zero moves the fit of {name} by {distance:.0%}."
@@ -134,8 +132,7 @@ def _outcomes(checked: dict[str, Checks]) -> Plate:
         panel.minorticks_off()
     panels[0].set_yticks(range(len(checked)), list(checked))
     panels[0].invert_yaxis()
-    keys = [Line2D([], [], linestyle="none", **style) for style in _MARKS.values()]  # type: ignore[arg-type]
-    figure.legend(keys, list(_MARKS), loc="outside upper center", ncols=len(_MARKS), frameon=False)
+    legend(figure, {mark: {"linestyle": "none", **style} for mark, style in _MARKS.items()})
     caption = (
         "How each rate ends, for the first seed. A run is within the bound if the condition holds all along its own "
         "path. One that stopped short neither reached the limit nor blew up. Where there is no bound, rates are "

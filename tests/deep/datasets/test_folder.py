@@ -137,8 +137,16 @@ def test_a_narrow_band_of_values_gets_all_the_grey_levels(tmp_path):
     assert len(np.unique(load(noise(tmp_path, 30_000, 30_500)).train_images)) > 200
 
 
+@pytest.mark.parametrize(("kind", "value"), [("u2", 65535), ("f4", -99999)])
+@pytest.mark.parametrize("where", [np.s_[:3, :3], np.s_[:]])
+def test_one_spoilt_picture_costs_the_others_no_grey_levels(tmp_path, kind, value, where):
+    overwrite(noise(tmp_path, high=4095, kind=kind) / "train/a/0.tif", where, value)
+    assert np.median([len(np.unique(image)) for image in load(tmp_path).train_images]) > 150
+
+
 def test_a_scale_that_flattens_most_pictures_is_refused(tmp_path):
     overwrite(noise(tmp_path) / "train/b/3.tif", np.s_[:4], 65535)
+    overwrite(tmp_path / "train/b/4.tif", np.s_[:4], 60000)
     with pytest.raises(InputError, match=r"under 8 grey levels.*b.3\.tif"):
         load(tmp_path)
 
@@ -251,6 +259,12 @@ def test_test_is_held_out_before_validation_if_it_has_labels(tmp_path, caplog):
         load(tmp_path, held_out="test")
 
 
+def test_a_held_out_class_may_be_spelled_in_another_case(tmp_path):
+    fill(tmp_path / "train", Cat=2, Dog=2)
+    fill(tmp_path / "test", 9, cat=1, DOG=2)
+    assert sorted(load(tmp_path).held_labels) == [0, 1, 1]
+
+
 def test_a_class_may_be_called_train(tmp_path):
     assert load(fill(tmp_path / "a", bus=2, train=2)).classes == ("bus", "train")
     assert load(fill(tmp_path / "b", test_failed=2, test_passed=2)).classes == ("test_failed", "test_passed")
@@ -315,7 +329,9 @@ def test_every_unreadable_picture_is_named(tmp_path, caplog):
         (["lernen/a/1.png", "lernen/b/1.png", "prüfen/A/1.png", "prüfen/B/1.png"], "same subfolders: a, b"),
         (["trainset/a/1.png", "trainset/b/1.png", "holdout/b/1.png"], "same subfolders: b"),
         (["1/images/a/1.png", "1/images/b/1.png", "2/a/1.png", "2/b/1.png", "2/cover.png"], "same subfolders"),
-        (["a/train/1.png", "a/test/1.png", "b/train/1.png", "b/test/1.png"], "same subfolders"),
+        (["a/train/1.png", "a/test/1.png", "b/train/1.png", "b/test/1.png"], "a holds splits"),
+        (["data/train/a/1.png", "data/train/b/1.png", "data/val/a/1.png", "docs/1.png"], "data holds splits"),
+        (["trains/steam/1.png", "trains/diesel/1.png", "devices/tv/1.png", "devices/fan/1.png"], "held_out=share"),
         (["train/day/1.png", "train/night/1.png", "test_tube/1.png", "bus/1.png"], "can't tell whether"),
     ],
 )

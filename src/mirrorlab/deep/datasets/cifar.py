@@ -4,8 +4,7 @@ import io
 import pickle
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -32,12 +31,13 @@ _MOST_FILE_BYTES = 256 << 20  # the largest official file has 155 MB
 _MEAN, _DEVIATION = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)
 
 Records = NDArray[np.uint8]
+Parser = Callable[[bytes, str, str], Any]  # from a file's bytes, its name, and its place for messages
 
 
 def load_cifar10(root: str | None) -> ImageSet:
     """Read either official form, packed or unpacked, from `root`. With no root, download it once."""
-    release = _Release("CIFAR-10", CIFAR10, tuple(CHECKSUMS), ("cifar-10-batches-bin", "cifar-10-binary.tar.gz"))
-    *train, test = release.read(root, _verified_records)
+    binary = "cifar-10-batches-bin", "cifar-10-binary.tar.gz"
+    *train, test = _read("CIFAR-10", CIFAR10, root, list(CHECKSUMS), _verified_records, binary)
     statistics = 255 * np.array(_MEAN), 255 * np.array(_DEVIATION)
     return ImageSet("CIFAR-10", *_split(np.concatenate(train)), *_split(test), *statistics)
 
@@ -50,64 +50,51 @@ def load_cifar100(root: str | None) -> ImageSet:
         verify(content, "md5", sums[name], where, "CIFAR-100")
         return _unpickled(content, where)
 
-    train, test, meta = _Release("CIFAR-100", CIFAR100, tuple(sums)).read(root, verified)
+    train, test, meta = _read("CIFAR-100", CIFAR100, root, list(sums), verified)
     train, test = ((_images(part["data"]), np.array(part["fine_labels"], np.int64)) for part in (train, test))
     return ImageSet("CIFAR-100", *train, *test, *channel_statistics(train[0]), "test", tuple(meta["fine_label_names"]))
 
 
-@dataclass(frozen=True)
-class _Release:
-    title: str
-    python_form: Any  # torchvision's class, for its address, names and checksum
-    files: tuple[str, ...]
-    binary_form: tuple[str, ...] = ()  # its folder and its archive, if we read it
+def _read(
+    title: str, release: Any, root: str | None, names: list[str], parse: Parser, binary: tuple[str, ...] = ()
+) -> list[Any]:
+    """The named files, parsed. `release` is torchvision's class, and `binary` the other form's folder and archive."""
+    files = {name + suffix: name for name in names for suffix in (["", ".bin"] if binary else [""])}
+    if root is None:
+        source = download(title, [release.url], release.tgz_md5, release.filename)
+    elif (source := existing_root(root)).is_dir():
+        source = _find(title, source, files, [*binary[:1], release.base_folder], [*binary[1:], release.filename])
+    try:
+        parsed = {files[file]: parse(content, files[file], where) for content, file, where in _contents(source, files)}
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"{source} is damaged or unreadable: {str(error).splitlines()[0].rstrip(':')}") from error
+    if missing := [name for name in names if name not in parsed]:
+        raise InputError(f"{source} lacks {title}'s {', '.join(missing)}")
+    return [parsed[name] for name in names]
 
-    def read(self, root: str | None, parse: Callable[[bytes, str, str], Any]) -> list[Any]:
-        """`parse(content, name, where)` of each of the files, in order."""
-        form = self.python_form
-        if root is None:
-            source = download(self.title, [form.url], form.tgz_md5, form.filename)
-        else:
-            source = self._find(existing_root(root))
-        try:
-            contents = self._in_folder(source) if source.is_dir() else self._in_archive(source)
-            parsed = {name: parse(content, name, where) for content, name, where in contents}
-        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-            reason = str(error).splitlines()[0].rstrip(":")
-            raise InputError(f"{source} is damaged or unreadable: {reason}") from error
-        if missing := [name for name in self.files if name not in parsed]:
-            raise InputError(f"{source} lacks {self.title}'s {', '.join(missing)}")
-        return [parsed[name] for name in self.files]
 
-    def _name(self, filename: str) -> str | None:
-        name = filename.removesuffix(".bin") if self.binary_form else filename
-        return name if name in self.files else None
+def _find(title: str, root: Path, files: Collection[str], folders: list[str], archives: list[str]) -> Path:
+    for folder in (*(root / name for name in folders), root):
+        if any((folder / file).is_file() for file in files):
+            return folder
+    for archive in (root / name for packed in archives for name in (packed, packed.removesuffix(".gz"))):
+        if archive.is_file():
+            return archive
+    raise InputError(f"no {title} in {root}: expected {'/, '.join(folders)}/ or {' or '.join(archives)}")
 
-    def _find(self, root: Path) -> Path:
-        if root.is_file():
-            return root
-        folders = (*self.binary_form[:1], self.python_form.base_folder)
-        archives = (*self.binary_form[1:], self.python_form.filename)
-        for folder in (*(root / name for name in folders), root):
-            if any(self._name(file.name) and file.is_file() for file in folder.glob("*")):
-                return folder
-        for archive in (root / name for packed in archives for name in (packed, packed.removesuffix(".gz"))):
-            if archive.is_file():
-                return archive
-        raise InputError(f"no {self.title} in {root}: expected {'/, '.join(folders)}/ or {' or '.join(archives)}")
 
-    def _in_folder(self, folder: Path) -> Iterator[tuple[bytes, str, str]]:
-        for file in sorted(folder.iterdir()):
-            if name := self._name(file.name):
-                with file.open("rb") as stream:
-                    yield stream.read(_MOST_FILE_BYTES), name, str(file)
-
-    def _in_archive(self, archive: Path) -> Iterator[tuple[bytes, str, str]]:
-        with tarfile.open(archive) as members:
-            for member in members:
-                name = self._name(PurePosixPath(member.name).name)
-                if name and member.isfile() and (stream := members.extractfile(member)):
-                    yield stream.read(_MOST_FILE_BYTES), name, f"{archive}: {member.name}"
+def _contents(source: Path, files: Collection[str]) -> Iterator[tuple[bytes, str, str]]:
+    """The bytes, name and place of each of the files that a folder or an archive has."""
+    if source.is_dir():
+        for path in (source / file for file in files if (source / file).exists()):
+            with path.open("rb") as opened:
+                yield opened.read(_MOST_FILE_BYTES), path.name, str(path)
+        return
+    with tarfile.open(source) as members:
+        for member in members:
+            file = PurePosixPath(member.name).name
+            if file in files and member.isfile() and (stream := members.extractfile(member)):
+                yield stream.read(_MOST_FILE_BYTES), file, f"{source}: {member.name}"
 
 
 def _images(planes: Records) -> Images:

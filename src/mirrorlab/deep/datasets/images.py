@@ -1,6 +1,5 @@
 """Labelled image sets, held in memory as bytes."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from xxhash import xxh3_128_digest
 
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import digest, read_arrays, write_arrays
@@ -64,8 +64,8 @@ class ImageSet:
         require(0 < count <= most, "train.validation", count, f"from 0 to {most} for {self.name}")
         images, labels = self.train_images[:-count], self.train_labels[:-count]
         held_images, held_labels = self.train_images[-count:], self.train_labels[-count:]
-        held_out = {hashlib.sha256(image.tobytes()).digest() for image in held_images}
-        fresh = np.array([hashlib.sha256(image.tobytes()).digest() not in held_out for image in images])
+        held_out = set(fingerprints(held_images))
+        fresh = np.array([fingerprint not in held_out for fingerprint in fingerprints(images)])
         require(fresh.sum() >= 2, "train.validation", count, "small enough to leave two images that are not its copies")
         if not fresh.all():
             images, labels = images[fresh], labels[fresh]
@@ -82,6 +82,11 @@ class ImageSet:
         arrays = {name: stored[name] for name in _ARRAYS}
         classes = tuple(map(str, stored.get("classes", ())))
         return cls(name=str(stored["name"]), held_out=str(stored["held_out"]), classes=classes, **arrays)
+
+
+def fingerprints(images: Images) -> list[bytes]:
+    """A hash of each image's pixels, by which its copies are found."""
+    return [xxh3_128_digest(image.tobytes()) for image in images]
 
 
 def existing_root(root: str) -> Path:

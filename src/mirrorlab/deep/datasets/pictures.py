@@ -1,12 +1,9 @@
 """One picture file, of any size, mode and orientation, as a small square of bytes."""
 
-import hashlib
 import os
-import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,8 +28,7 @@ _WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 _HOT_PIXEL_MARGIN = 3  # how far outside the range of the picture's patches, in multiples of that range
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """The values of a grey picture of more than 8 bits."""
 
     low: float  # what 0 and 255 stand for in its decoded bytes
@@ -42,12 +38,10 @@ class Span:
     integers: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Picture:
+class Picture(NamedTuple):
     """What is known of a decoded picture beside its bytes."""
 
-    path: str
-    fingerprint: bytes  # the same for its copies, in any lossless format
+    area: int  # in the file's own pixels
     span: Span | None = None
     top_bits_only: bool = False  # Pillow reads only the top 8 bits of 16-bit colour
 
@@ -72,24 +66,23 @@ def header(path: str) -> tuple[int, int] | None:
 def decode(path: str, side: int, crop: bool) -> tuple[Images, Picture]:
     """The picture, upright, as (side, side, 1 or 3). `crop` takes its central square, where the default stretches."""
     with _open(path) as file:
-        full_size, sixteen_bits = sorted(file.size), bool(re.search(";16[BLN]", str(file.tile)))
+        area, sixteen_bits = file.width * file.height, bool(file.tile) and ";16" in str(file.tile[0].args)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         file.draft(None, (side, side))
         file.load()  # before the orientation is read, because a TIFF turns itself as it loads
         deep = file.mode.startswith(("I", "F"))
-        picture, usual = _without_hot_pixels(_grey_values(file)) if deep else (_eight_bits(file), None)
+        picture, usual = _deep_grey(file) if deep else (_eight_bits(file), None)
         picture = _reduced(picture, side, crop)
-        picture.info = file.info
-        with suppress(Exception):  # damaged EXIF can raise anything, and is no reason to lose the picture
-            ImageOps.exif_transpose(picture, in_place=True)
+        if file.info:
+            picture.info = file.info
+            with suppress(Exception):  # damaged EXIF can raise anything, and is no reason to lose the picture
+                ImageOps.exif_transpose(picture, in_place=True)
         [pixels] = _square(np.array(picture).reshape(1, picture.height, picture.width, -1), side)
-    as_colour = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else pixels
-    fingerprint = hashlib.sha256(f"{full_size}".encode() + as_colour.tobytes()).digest()
     if usual is None:
-        return pixels, Picture(path, fingerprint, top_bits_only=sixteen_bits)
+        return pixels, Picture(area, top_bits_only=sixteen_bits and file.format != "BMP")  # whose ;16 is 5 bits each
     low, high = float(pixels.min()), float(pixels.max())
     span = Span(low, high, max(low, usual[0]), min(high, usual[1]), integers=file.mode != "F")
-    return np.rint((pixels - low) * (255 / (high - low or 1))).astype(np.uint8), Picture(path, fingerprint, span)
+    return np.rint((pixels - low) * (255 / (high - low or 1))).astype(np.uint8), Picture(area, span)
 
 
 def resized(images: ImageSet, side: int) -> ImageSet:
@@ -114,29 +107,32 @@ def _open(path: str) -> ImageFile.ImageFile:
         raise ValueError("it is damaged, or in a format that must be converted to JPEG or PNG") from None
 
 
-def _grey_values(file: Image.Image) -> NDArray[np.float32]:
-    """The values of a picture of more than 8 bits, with white as the highest."""
-    values = np.asarray(file, np.float32)
-    if not np.isfinite(values).all():
-        raise ValueError("it has pixels that are NaN or infinite")
+def _deep_grey(file: Image.Image) -> tuple[Image.Image, tuple[float, float]]:
+    """A picture of more than 8 bits as floats, with its hot and dead pixels clipped, and the range of its others."""
+    values = np.asarray(file)
     # Pillow inverts such a TIFF only up to 8 bits.
     if file.format == "TIFF" and file.getexif().get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        return (1 if file.mode == "F" else 65535) - values
-    return values
+        values = (1 if file.mode == "F" else 65535) - values
+    lowest, highest = float(values.min()), float(values.max())
+    if not np.isfinite(highest - lowest):
+        raise ValueError("it has pixels that are NaN or infinite")
+    for step in (16, 1):  # a few rows usually show that no pixel is hot
+        floor, ceiling = _plausible_range(values[:-1:step], values[1::step])
+        if floor <= lowest and highest <= ceiling and (step == 1 or np.isfinite(ceiling)):
+            return Image.fromarray(values.astype(np.float32)), (lowest, highest)
+    usual = values[(floor <= values) & (values <= ceiling)]
+    return Image.fromarray(values.astype(np.float32).clip(floor, ceiling)), (float(usual.min()), float(usual.max()))
 
 
-def _without_hot_pixels(values: NDArray[np.float32]) -> tuple[Image.Image, tuple[float, float]]:
-    """The picture with its hot and dead pixels clipped, and the range of its other pixels.
-
-    Such a pixel lies far outside the range that patches of 2×2 pixels reach.
-    """
-    corners = values[:-1, :-1], values[:-1, 1:], values[1:, :-1], values[1:, 1:]
-    low, high = reduce(np.maximum, corners).min(initial=np.inf), reduce(np.minimum, corners).max(initial=-np.inf)
-    if low >= high:  # nothing but single dots, which are then what the picture shows
-        return Image.fromarray(values), (-np.inf, np.inf)
-    clipped = values.clip(low - _HOT_PIXEL_MARGIN * (high - low), high + _HOT_PIXEL_MARGIN * (high - low))
-    usual = values[clipped == values]
-    return Image.fromarray(clipped), (float(usual.min()), float(usual.max()))
+def _plausible_range(upper: NDArray[Any], lower: NDArray[Any]) -> tuple[float, float]:
+    """A wide margin around the range that whole patches of 2×2 pixels reach, in these pairs of rows."""
+    brighter, darker = np.maximum(upper, lower), np.minimum(upper, lower)
+    if brighter[:, 1:].size:
+        low = float(np.maximum(brighter[:, :-1], brighter[:, 1:]).min())
+        high = float(np.minimum(darker[:, :-1], darker[:, 1:]).max())
+        if low < high:
+            return low - _HOT_PIXEL_MARGIN * (high - low), high + _HOT_PIXEL_MARGIN * (high - low)
+    return -np.inf, np.inf  # nothing but single dots, which are then what the picture shows
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:

@@ -5,15 +5,15 @@ import logging
 import os
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 import numpy as np
 
 from mirrorlab.deep.datasets.folder.bit_depth import share_one_scale
 from mirrorlab.deep.datasets.folder.layout import list_pictures, some
 from mirrorlab.deep.datasets.folder.reading import read_pictures
-from mirrorlab.deep.datasets.images import Images, ImageSet, channel_statistics, existing_root
-from mirrorlab.deep.datasets.pictures import Picture
+from mirrorlab.deep.datasets.images import Images, ImageSet, channel_statistics, existing_root, fingerprints
 from mirrorlab.deep.datasets.settings import DataSettings
 from mirrorlab.errors import InputError
 
@@ -34,10 +34,15 @@ def load_folder(settings: DataSettings) -> ImageSet:
             train, held = _split([[[path] for path in paths] for paths in shuffled], settings.held_share)
         images, pictures = read_pictures([*train, *held], settings)
 
-    train, held = ({path: label for path, label in part.items() if path in pictures} for part in (train, held))
-    if not listing.held and _copies(train, held, pictures):
-        train, held = _split([_grouped(paths, pictures) for paths in shuffled], settings.held_share)
-    if copies := _copies(train, held, pictures):
+    # What a picture has in common with its copies. Unreadable pictures have no entry.
+    content: dict[str, Hashable] = {
+        path: (picture, pixels) for (path, picture), pixels in zip(pictures.items(), fingerprints(images), strict=True)
+    }
+    train, held = ({path: label for path, label in part.items() if path in content} for part in (train, held))
+    if (copies := _copies(train, held, content)) and not listing.held:
+        train, held = _split([_grouped(paths, content) for paths in shuffled], settings.held_share)
+        copies = _copies(train, held, content)
+    if copies:
         log.warning("Not training on copies of held-out pictures: %s", some(sorted(copies)))
         train = {path: label for path, label in train.items() if path not in copies}
 
@@ -51,7 +56,7 @@ def load_folder(settings: DataSettings) -> ImageSet:
 
     rows = {path: row for row, path in enumerate(pictures)}
     images = _reordered(images, [rows[path] for path in (*train, *held)])
-    share_one_scale(images, [pictures[path] for path in (*train, *held)], len(train))
+    share_one_scale(images, {path: pictures[path] for path in (*train, *held)}, len(train))
     train_images, held_images = np.split(images, [len(train)])
     train_labels, held_labels = (np.array(list(part.values()), np.int64) for part in (train, held))
     parts = train_images, train_labels, held_images, held_labels
@@ -85,18 +90,19 @@ def _interleaved(classes: list[list[str]]) -> dict[str, int]:
     return {path: label for _, label, path in sorted(spread)}
 
 
-def _grouped(paths: list[str], pictures: dict[str, Picture]) -> list[list[str]]:
+def _grouped(paths: list[str], content: dict[str, Hashable]) -> list[list[str]]:
     """The readable paths, with each picture's copies in one group."""
-    groups: dict[bytes, list[str]] = {}
-    for path in filter(pictures.__contains__, paths):
-        groups.setdefault(pictures[path].fingerprint, []).append(path)
+    groups = defaultdict(list)
+    for path in paths:
+        if path in content:
+            groups[content[path]].append(path)
     return list(groups.values())
 
 
-def _copies(train: dict[str, int], held: dict[str, int], pictures: dict[str, Picture]) -> set[str]:
+def _copies(train: dict[str, int], held: dict[str, int], content: dict[str, Hashable]) -> set[str]:
     """The paths of the training pictures that are also held out."""
-    held_out = {pictures[path].fingerprint for path in held}
-    return {path for path in train if pictures[path].fingerprint in held_out}
+    held_out = {content[path] for path in held}
+    return {path for path in train if content[path] in held_out}
 
 
 def _reordered(images: Images, rows: list[int]) -> Images:

@@ -72,9 +72,14 @@ def _refuse_unnamed_splits(root: Path, classes: Classes) -> None:
     """Folders that hold subfolders of the same names may be splits, whatever they are called."""
     inner: Counter[str] = Counter()  # how many of the folders have a subfolder of each name, at any depth
     branches: set[str] = set()  # the names by which a folder's pictures are divided
-    for paths in classes.values():
+    for name, paths in classes.items():
         folders = {Path(folder).relative_to(root) for folder in {path.rpartition(os.sep)[0] for path in paths}}
-        inner.update({name.casefold() for folder in folders for name in folder.parts[1:]})
+        inner.update(parts := {part.casefold() for folder in folders for part in folder.parts[1:]})
+        if sum(bool(parts & words) for words in _SPLITS.values()) > 1:
+            raise InputError(
+                f"{root / name} holds splits, where a class would hold pictures. Set data.root to a folder that has "
+                "train/ and test/ with the classes in each, or to mix them and split anew, data.held_out=share"
+            )
         depth = len(Path(os.path.commonpath(folders)).parts)
         if len(names := {folder.parts[depth].casefold() for folder in folders if len(folder.parts) > depth}) > 1:
             branches |= names
@@ -119,12 +124,17 @@ def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
 
 def _held_classes(folder: Path, train: Classes) -> Classes:
     held = _classes(folder, train)
+    spellings = {name.casefold(): name for name in train if name not in held}
+    held = {name if name in train else spellings.pop(name.casefold(), name): paths for name, paths in held.items()}
     unknown = [name for name in held if name not in train]
     if len(held) == len(unknown) <= 1:
         log.warning("Not using %s: its pictures are not in class folders", folder)
         return {}
     if unknown:
-        raise InputError(f"{folder} has classes with no training pictures: {some(unknown)}")
+        raise InputError(
+            f"{folder} has classes with no training pictures: {some(unknown)}. "
+            "If it is itself a class and not a split, set data.held_out=share"
+        )
     return held
 
 

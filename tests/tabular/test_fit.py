@@ -393,9 +393,9 @@ def test_alpha_is_chosen_with_copies_kept_together(spectra, monkeypatch):
     pd.concat([spectra[:8]] * 2).to_csv("twice.csv", index=False)
     copies, real = [], MirrorRegressor.fit
 
-    def counting(self, X, y):
+    def counting(self, X, y, groups):
         copies.append(set(np.unique(y, return_counts=True)[1]))
-        return real(self, X, y)
+        return real(self, X, y, groups)
 
     monkeypatch.setattr(MirrorRegressor, "fit", counting)
     fit(["table=twice.csv", "target=octane", "alpha=cv", "folds=0"])

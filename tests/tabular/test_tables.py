@@ -73,6 +73,7 @@ SAME = {
     "thousands spaces": SEMICOLONS.replace("1234,5", "1\u00a0234,5"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "spaces": '"y" "a" "Größe (µm)"\n' + "\n".join(LINES).replace(",", " "),
+    "NumPy's header": '# y a "Größe (µm)"\n' + "\n".join(LINES).replace(",", " "),
     "padding": CLEAN.replace(",", " , "),
     "minus sign": CLEAN.replace("-", "−"),
     "capitals": CLEAN.replace("y,a", "Y,A"),
@@ -173,7 +174,7 @@ def test_a_table_with_no_header_is_refused(load, content, target):
 
 def test_a_header_can_be_named(load):
     assert load(SAMPLES, target="ripe", header=1).features == ["0.3", "0.1", "0.7"]
-    with pytest.raises(InputError, match="header=9 must be"):
+    with pytest.raises(InputError, match=r"header must be .* got 9"):
         load(CLEAN, header=9)
 
 
@@ -295,6 +296,10 @@ def test_columns_can_be_kept_or_ignored(load):
     assert load(ended_by("colour", "rgbrgb"), ignore=["colour,A"]).features == ["Größe (µm)"]
 
 
+def test_groups_are_the_same_in_any_letter_case(load):
+    assert load(ended_by("batch", "AaBbCc"), groups="batch").replicates == list("aabbcc")
+
+
 def test_true_and_false_are_one_and_zero(load):
     assert load(ended_by("wet", ["TRUE", "FALSE"] * 3)).X[:, -1].tolist() == [1, 0] * 3
 
@@ -334,6 +339,9 @@ REFUSED = {
     "row 2: .7. stands in column 4": {"Data": [["id", "y", "a"], ["p", 1.5, 2, 7], ["q", 2.5, 3, 8]]},
     "column 'a', row 3: 1e200 is too large": CLEAN.replace("1234.5", "1e200"),
     "column 'y', row 2: '1 kg' is not a number": "y,a\n" + "1 kg,.1\n2 kg,.3\n5 kg,.2\n" * 2,
+    "more names than the rows have cells": "body mass y a\n" + "\n".join(LINES).replace(",", " "),
+    "row 3: '1.10' is '1.1' in other rows": "y,a\n1.1,.1\n1.10,.2\n1.1,.3\n1.10,.4\n",
+    "row 3: '2.10' is '2.1' in other rows": "y,a\n" + "2.1,.1\n2.10,.2\n2.2,.3\n3.1,.4\n" * 2,
     "no rows of data": HEADER,
     "is empty$": "\n,,\n",
     "is not UTF-8 text": CLEAN.encode("cp1252"),

@@ -1,11 +1,13 @@
 """Ridge and lasso with a free intercept, each tuned on the rows that it is given."""
 
 import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Lasso, LassoCV, Ridge, RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV, lasso_path
 
 from mirrorlab.tabular.folds import Indices, split
 from mirrorlab.tabular.reading.numerals import Numbers
@@ -13,8 +15,7 @@ from mirrorlab.tabular.reading.numerals import Numbers
 INNER_FOLDS = 5
 # Penalties are relative to the data, so that its units don't matter.
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
-_LASSO_PENALTIES = np.logspace(0, -4, 40)
-_LASSO_STEPS = 100_000
+_LASSO_PENALTIES = np.logspace(0, -4, 40).reshape(-1, 5)
 _MOST_FOR_GRAM = 1000  # features. Up to here the lasso is about twice as quick on their Gram matrix
 OVERFITTED = 1.1  # times the least validation error
 
@@ -49,17 +50,30 @@ def ridge_path(X: Numbers, y: Numbers, penalties: Numbers) -> Ridge:
 
 
 def lasso(X: Numbers, y: Numbers, groups: Indices) -> Line:
-    """The penalty with the least five-fold error. Small ones are slow, and are left out if larger ones overfit."""
+    """The penalty with the least five-fold error. Unlike `LassoCV`, it skips the slow small ones once it overfits."""
     if not (folds := split(y, groups, INNER_FOLDS, seed=0)):
         return mean(X, y, groups)
-    penalties = _LASSO_PENALTIES * (np.abs((y - y.mean()) @ (X - X.mean(axis=0))).max() / len(X) or 1)
-    gram = X.shape[1] <= _MOST_FOR_GRAM
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` stands in for them
-        for count in (20, 40):
-            fit = LassoCV(alphas=penalties[:count], cv=folds, precompute=gram, n_jobs=-1).fit(X, y)
-            errors = fit.mse_path_.mean(axis=1)
-            if errors[-3:].min() > OVERFITTED * errors.min():
+    blocks = _LASSO_PENALTIES * (np.abs((y - y.mean()) @ (X - X.mean(axis=0))).max() / len(X) or 1)
+    paths, errors = [_lasso_fits(X[train], y[train], blocks, 1000) for train, _ in folds], list[float]()
+    with ThreadPoolExecutor() as pool, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for block in blocks:
+            fits = zip(pool.map(next, paths), folds, strict=True)
+            residuals = np.vstack([X[held] @ w + intercepts - y[held, None] for (w, intercepts, _), (_, held) in fits])
+            errors.extend(np.square(residuals).sum(axis=0))
+            if min(errors[-len(block) :]) > OVERFITTED * min(errors):
                 break
-        if fit.n_iter_ == fit.max_iter:
-            fit = Lasso(fit.alpha_, precompute=gram, max_iter=_LASSO_STEPS).fit(X, y)
-    return Line(fit.coef_, fit.intercept_, fit.n_iter_ < _LASSO_STEPS)
+        w, intercepts, converged = next(_lasso_fits(X, y, [blocks.ravel()[: np.argmin(errors) + 1]], 100_000))
+    return Line(w[:, -1], intercepts[-1], converged)
+
+
+def _lasso_fits(
+    X: Numbers, y: Numbers, blocks: Iterable[Numbers], steps: int
+) -> Iterator[tuple[Numbers, Numbers, bool]]:
+    """For each block of falling penalties: the weights as columns, the intercepts, and whether the last converged."""
+    centre, level, w = X.mean(axis=0), y.mean(), np.zeros((X.shape[1], 1))
+    X, y = np.subtract(X, centre, order="F"), y - level
+    gram = X.T @ X if X.shape[1] <= _MOST_FOR_GRAM else False
+    options = {"precompute": gram, "Xy": y @ X, "max_iter": steps, "check_input": False, "return_n_iter": True}
+    for block in blocks:
+        _, w, _, taken = lasso_path(X, y, alphas=block, coef_init=w[:, -1].copy(), **options)
+        yield w, level - centre @ w, taken[-1] < steps

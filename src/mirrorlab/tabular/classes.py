@@ -2,16 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.errors import InputError
 from mirrorlab.tabular.reading.identifiers import may_name_rows
-from mirrorlab.tabular.reading.names import quoted
 from mirrorlab.tabular.reading.numerals import is_number, mostly_numbers, to_number
-from mirrorlab.tabular.reading.table import Table
+from mirrorlab.tabular.reading.table import Table, quoted
 
 MAX_CLASSES = 100
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!"}
@@ -25,11 +23,14 @@ def is_missing(text: str) -> bool:
 def holds_classes(table: Table, column: int) -> bool:
     """What task=auto makes of a target: text, or numbers of two values, are classes."""
     texts = table.cells[:, column].tolist()
-    given = {text for text in texts if not is_missing(text)}
-    if not mostly_numbers(text for text in texts if text in given):
+    counts = Counter(text for text in texts if not is_missing(text))
+    if not mostly_numbers(text for text in texts if text in counts):
         return True
-    if all(map(is_number, given)) and len(set(map(to_number, given))) == 2 and len(texts) > 3:
-        return True
+    if all(map(is_number, counts)) and len(texts) > 3:
+        values = set(map(to_number, counts))
+        # Names that all repeat, and of which two are the same number, are codes such as 1.1 and 1.10.
+        if len(values) == 2 or (len(values) < len(counts) and min(counts.values()) > 1):
+            return True
     if code := next(filter(_CODE.fullmatch, texts), None):
         raise table.fault(texts.index(code), column, f"{code!r} may be a code. Add task=classify or task=regress")
     return False
@@ -46,7 +47,7 @@ def read_classes(table: Table, column: int, asked_for: bool) -> NDArray[np.str_]
         raise table.fault(0, column, problem)
     spellings: dict[str | float, str] = {}
     for name, count in counts.most_common():
-        usual = spellings.setdefault(_meaning(name), name)
+        usual = spellings.setdefault(meaning(name), name)
         if usual != name and not asked_for:
             problem = f"{name!r} is {usual!r} in other rows. Spell them alike, or add task=classify to keep them apart"
             raise table.fault(names.index(name), column, problem)
@@ -59,12 +60,6 @@ def read_classes(table: Table, column: int, asked_for: bool) -> NDArray[np.str_]
     return np.array(names)
 
 
-def respellings(names: set[str], classes: Sequence[str]) -> dict[str, str]:
-    """The model's class for each name that a new table spells in another way throughout, such as 1.0 for 1."""
-    unused = [name for name in classes if name not in names]
-    alike = {name: [each for each in unused if _meaning(each) == _meaning(name)] for name in names - set(classes)}
-    return {name: found[0] for name, found in sorted(alike.items()) if len(found) == 1}
-
-
-def _meaning(name: str) -> str | float:
+def meaning(name: str) -> str | float:
+    """The same for two spellings of a class, such as Yes and yes, or 1 and 1.0."""
     return to_number(name) if is_number(name) else name.casefold()

@@ -6,12 +6,11 @@ import numpy as np
 
 from mirrorlab.errors import InputError, require
 from mirrorlab.report.spreadsheet import write_csv
-from mirrorlab.tabular.classes import is_missing, respellings
+from mirrorlab.tabular.classes import is_missing, meaning
 from mirrorlab.tabular.model import Model, error_name, error_of
 from mirrorlab.tabular.reading.files import read_table
 from mirrorlab.tabular.reading.identifiers import row_labels
-from mirrorlab.tabular.reading.names import listing
-from mirrorlab.tabular.reading.table import Table
+from mirrorlab.tabular.reading.table import Table, listing
 from mirrorlab.tabular.reading.totals import refuse_totals
 from mirrorlab.tabular.settings import MODEL, PREDICTIONS, PredictSettings
 
@@ -54,11 +53,12 @@ def predict_table(settings: PredictSettings) -> None:
 
 
 def _feature_columns(table: Table, features: list[str]) -> list[int]:
-    if missing := [name for name in features if table.find(name) is None]:
+    columns = [column for name in features if (column := table.find(name)) is not None]
+    if len(columns) < len(features):
+        missing = [name for name in features if table.find(name) is None]
         raise InputError(
             f"{table.source} lacks {len(missing):,} of the model's {len(features):,} features: {listing(missing)}"
         )
-    columns = [table.column(name) for name in features]
     if len(set(columns)) < len(columns):
         shared = table.names[Counter(columns).most_common(1)[0][0]]
         raise InputError(f"{table.source}: column {shared!r} matches two of the model's features. Name each exactly")
@@ -68,9 +68,8 @@ def _feature_columns(table: Table, features: list[str]) -> list[int]:
 def _as_classes(texts: list[str], classes: list[str]) -> list[str]:
     """The rows' classes as the model spells them, with "" where none is given."""
     names = {text for text in texts if not is_missing(text)}
-    spelled = respellings(names, classes)
-    for name, known in spelled.items():
-        print(f"{name!r} is taken as the model's class {known!r}.")
+    unused = {meaning(name): name for name in classes if name not in names}
+    spelled = {name: unused[meaning(name)] for name in names - set(classes) if meaning(name) in unused}
     if unknown := sorted(names - {*classes, *spelled}):
         print(f"The model has no class {listing(unknown)}, so those rows count as errors.")
     return [spelled.get(text, text) if text in names else "" for text in texts]

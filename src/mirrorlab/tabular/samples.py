@@ -12,9 +12,8 @@ from mirrorlab.errors import InputError
 from mirrorlab.tabular.classes import holds_classes, is_missing, read_classes
 from mirrorlab.tabular.reading.files import read_table
 from mirrorlab.tabular.reading.identifiers import RowLabels, row_labels
-from mirrorlab.tabular.reading.names import quoted
 from mirrorlab.tabular.reading.numerals import Notation, Numbers, is_number
-from mirrorlab.tabular.reading.table import Table
+from mirrorlab.tabular.reading.table import Table, folded, quoted
 from mirrorlab.tabular.reading.totals import refuse_totals
 from mirrorlab.tabular.settings import FitSettings
 
@@ -61,7 +60,7 @@ def read_samples(settings: FitSettings) -> Samples:
 
     replicates = None
     if (groups := _groups_column(table, left_out, settings.groups)) is not None:
-        replicates = table.cells[:, groups].tolist()
+        replicates = [folded(text) for text in table.cells[:, groups]]
         notes.append(f"Rows with the same {table.names[groups]!r} are taken as replicates, and share a fold.")
     names = [table.names[column] for column in features]
     return Samples(table.names[target], names, numbers[:, : len(features)], y, replicates, notation, notes)

@@ -1,20 +1,13 @@
 """The keys of `mirrorlab fit` and `mirrorlab predict`. The docstrings and descriptions are what --help prints."""
 
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from mirrorlab.errors import InputError, require
 
@@ -71,12 +64,13 @@ class FitSettings(TableSettings):
         require(self.folds != 1, "folds", self.folds, "0, or at least 2")
         require(not (self.alpha and self.early_stopping), "alpha", self.alpha, "0 with early_stopping=true")
 
-    @field_validator("alpha", mode="wrap")
+    @field_validator("alpha", mode="before")
     @classmethod
-    def _one_message(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        with suppress(ValidationError):
-            if (alpha := validate(value)) == "cv" or alpha >= 0:
-                return alpha
+    def _check_alpha(cls, value: str | float) -> str | float:
+        """Pydantic would give a message for each half of the union."""
+        with suppress(ValueError):
+            if value == "cv" or 0 <= float(value) < math.inf:
+                return value
         raise InputError(f"alpha must be cv, or a number that is at least 0, got {value!r}")
 
     @property

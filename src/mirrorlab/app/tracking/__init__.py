@@ -108,12 +108,11 @@ class Run:
 
     def log_curve(self, rows: Sequence[Mapping[str, Any]], step_key: str) -> None:
         """Log those of the curve's rows that are new. `step_key` names the column that counts epochs or steps."""
-        if rows and rows[-1][step_key] > self._last_step:
-            for row in rows:
-                if row[step_key] > self._last_step:
-                    values = {key: value for key, value in row.items() if key != step_key}
-                    self._entry.points += _points(values, int(row[step_key]))
-            self._last_step = rows[-1][step_key]
+        new = [row for row in rows if row[step_key] > self._last_step]
+        for row in new:
+            self._last_step = int(row[step_key])
+            self._entry.points += _points({key: row[key] for key in row if key != step_key}, self._last_step)
+        if new:
             self._delivered = self._tracker.deliver(self._entry, self._delivered, can_wait=True)
 
     def attach(self, path: Path, folder: str | None = None) -> None:

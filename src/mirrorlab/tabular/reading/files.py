@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, require
 from mirrorlab.tabular.reading.header import check_header, column_names, find_header, matches, width
-from mirrorlab.tabular.reading.names import folded, listing
 from mirrorlab.tabular.reading.numerals import Cells, Mark
 from mirrorlab.tabular.reading.sheets import HEAD, Row, Sheet, UnreadableError, check_bytes, check_cells
-from mirrorlab.tabular.reading.table import Table
+from mirrorlab.tabular.reading.table import Table, folded, listing
 from mirrorlab.tabular.reading.text import open_text
 from mirrorlab.tabular.reading.workbooks import open_xls, open_xlsx
 from mirrorlab.tabular.settings import TableSettings
@@ -60,16 +59,14 @@ def _read(settings: TableSettings, wanted: set[str]) -> Table:
         heads = {name: list(islice(sheet.rows, HEAD)) for name, sheet in sheets.items()}
         name = _choose_sheet(path, heads, wanted, settings.sheet)
         sheet, head, source = sheets[name], heads[name], f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path)
-        top = _header_place(source, head, wanted, settings.header)
+        numbers = [row.number for row in head]
+        require(settings.header in (None, *numbers), "header", settings.header, f"among the first {HEAD} filled rows")
+        top = numbers.index(settings.header) if settings.header else find_header(head, wanted)
         header = head[top]
-        if (
-            sheet.separator
-            and not matches(header.cells, wanted)
-            and (width(header) == 1 or _may_be_another_format(path))
-        ):
-            raise InputError(
-                f"{path} is not in a format that mirrorlab reads, or lacks {listing(sorted(wanted))}. {_FORMATS}"
-            )
+        unrecognized = sheet.separator and not matches(header.cells, wanted)
+        if unrecognized and (width(header) == 1 or _may_be_another_format(path)):
+            lacking = listing(sorted(wanted))
+            raise InputError(f"{path} is not in a format that mirrorlab reads, or lacks {lacking}. {_FORMATS}")
         rows, cells = _grid(path, chain(head[top + 1 :], sheet.rows), len(header.cells))
 
     notes = [f"Left out what stands above the header in row {header.number}."] if top else []
@@ -84,7 +81,7 @@ def _read(settings: TableSettings, wanted: set[str]) -> Table:
     if not rows:
         raise InputError(f"{source} has no rows of data below its header")
 
-    names = column_names(source, header, rows, cells, workbook=not sheet.separator)
+    names = column_names(source, header, rows, cells, sheet.separator)
     if not settings.header:
         check_header(source, head[:top], header, names, cells, wanted)
     decimal = _MARKS.get(settings.decimal)
@@ -104,14 +101,6 @@ def _choose_sheet(path: Path, heads: dict[str, list[Row]], wanted: set[str], ask
     if len(best) > 1 and found[best[0]]:
         raise InputError(f"{path} has the table's columns in sheets {listing(best)}. Choose one with sheet=NAME")
     return max(best, key=lambda name: sum(map(width, heads[name])))
-
-
-def _header_place(source: str, head: list[Row], wanted: set[str], asked: int | None) -> int:
-    if not asked:
-        return find_header(head, wanted)
-    if asked not in (numbers := [row.number for row in head]):
-        raise InputError(f"{source}: header={asked} must be one of the first {HEAD} rows that are not empty")
-    return numbers.index(asked)
 
 
 def _grid(path: Path, body: Iterable[Row], columns: int) -> tuple[list[int], Cells]:

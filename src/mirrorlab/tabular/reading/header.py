@@ -7,9 +7,9 @@ import numpy as np
 
 from mirrorlab.errors import InputError
 from mirrorlab.tabular.reading.identifiers import counts_rows, identifier_name, may_name_rows
-from mirrorlab.tabular.reading.names import folded, quoted
 from mirrorlab.tabular.reading.numerals import Cells, Numbers, is_number, mostly_numbers, to_number
 from mirrorlab.tabular.reading.sheets import HEAD, UNSAVED, Row
+from mirrorlab.tabular.reading.table import folded, quoted
 
 
 def width(row: Row) -> int:
@@ -47,12 +47,18 @@ def check_header(source: str, above: list[Row], header: Row, names: list[str], c
         )
 
 
-def column_names(source: str, header: Row, rows: list[int], cells: Cells, workbook: bool) -> list[str]:
+def column_names(source: str, header: Row, rows: list[int], cells: Cells, separator: str) -> list[str]:
     """The header's names, with "" for leading columns that it does not name. Any other column must have a name."""
     names = [" ".join(name.split()) for name in header.cells]
     if UNSAVED in names:
         raise InputError(f"{source}, row {header.number}: a formula has no saved value. Open and save it in Excel")
-    if not workbook and cells.shape[1] > len(names) and names[0] and _has_r_row_names(source, names, cells):
+    if separator == " ":  # spaces can't mark an empty cell, so surplus names would shift the columns
+        surplus = width(header) - np.count_nonzero((cells != "").any(axis=0))
+        if surplus == 1 and names[0] == "#":  # as NumPy starts a header
+            del names[0]
+        elif surplus > 0:
+            raise InputError(f"{source} has more names than the rows have cells. Put quotes around names with spaces")
+    if separator and cells.shape[1] > len(names) and names[0] and _has_r_row_names(source, names, cells):
         names.insert(0, "")
     filled = cells != ""
     first = next(column for column, name in enumerate(names) if name)

@@ -1,6 +1,7 @@
 """A table as named columns of text, which can turn its cells into numbers and name the one that is at fault."""
 
 import difflib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from mirrorlab.errors import InputError
-from mirrorlab.tabular.reading.names import folded, listing, quoted
 from mirrorlab.tabular.reading.numerals import (
     AmbiguousNumberError,
     Cells,
@@ -58,7 +58,7 @@ class Table:
 
     def fault(self, row: int, column: int, problem: str) -> InputError:
         filled = [text for text in self.cells[row] if text]
-        if len(filled) == 1 and len(self.names) > 2:
+        if len(filled) == 1 and filled != [UNSAVED] and len(self.names) > 2:
             problem += f". The row holds only {quoted(filled[0])}: delete it if it is not a sample"
         return InputError(f"{self.source}, column {self.names[column]!r}, row {self.rows[row]}: {problem}")
 
@@ -114,6 +114,20 @@ class Table:
             if name:
                 columns[folded(name)].append(column)
         return columns
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    named = [quoted(name) for name in names if name]
+    return ", ".join(named[:most]) + (f" and {len(named) - most:,} more" if len(named) > most else "")
 
 
 def _problem(text: str, number: float) -> str:

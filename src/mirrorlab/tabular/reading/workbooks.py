@@ -1,11 +1,13 @@
 """The visible sheets of an Excel workbook, with what is hidden in them and the formulas that have no saved value."""
 
+import io
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from mirrorlab.errors import InputError
@@ -13,6 +15,7 @@ from mirrorlab.tabular.reading.sheets import UNSAVED, Row, Sheet, check_bytes, n
 
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _TRUE = ("1", "true")
+_HIDDEN_OR_FORMULA = (re.compile(rb"hidden=.[1t]"), re.compile(rb"f(?<=[<:]f)[\s/>]"))
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def open_xlsx(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
             reader.read()
             members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
             sheets = {
-                sheet.title: _xlsx_sheet(path, sheet, reader.archive.open(members[sheet.title]), decimal)
+                sheet.title: _xlsx_sheet(path, sheet, reader.archive.read(members[sheet.title]), decimal)
                 for sheet in reader.wb.worksheets
                 if sheet.sheet_state == "visible"
             }
@@ -35,13 +38,14 @@ def open_xlsx(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
             yield sheets
 
 
-def _xlsx_sheet(path: Path, sheet: Any, xml: IO[bytes], decimal: str) -> Sheet:
+def _xlsx_sheet(path: Path, sheet: Any, xml: bytes, decimal: str) -> Sheet:
     """openpyxl streams only the values, so the rest is looked up in the sheet's XML."""
     from openpyxl.utils import coordinate_to_tuple
 
     hidden_rows, hidden_columns, number = set(), set[int](), 0
     formulas: dict[str, str | None] = {}  # the saved value of each, by its address
-    for _, element in ElementTree.iterparse(xml):
+    worth_parsing = any(pattern.search(xml) for pattern in _HIDDEN_OR_FORMULA)
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)) if worth_parsing else ():
         if element.tag == f"{_XML}col" and element.get("hidden") in _TRUE:
             hidden_columns.update(range(int(element.attrib["min"]) - 1, int(element.attrib["max"])))
         elif element.tag == f"{_XML}row":
@@ -61,6 +65,8 @@ def _xlsx_sheet(path: Path, sheet: Any, xml: IO[bytes], decimal: str) -> Sheet:
     sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table short
     values = (
         [UNSAVED if column in unsaved[row] else value for column, value in enumerate(cells, 1)]
+        if row in unsaved
+        else cells
         for row, cells in enumerate(sheet.iter_rows(values_only=True), 1)
     )
     return Sheet(_rows(path, values, decimal), "", hidden_rows, hidden_columns)

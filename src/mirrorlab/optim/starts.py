@@ -14,7 +14,7 @@ from mirrorlab.potentials.base import at_least_float32, fan_in, root_mean_square
 
 # Under `reach`, a pretrained tensor is measured by its own root mean square. A new one has much further to go, and
 # takes these sizes in its place. Those of matrices are divided by √fan_in.
-ADAPTER_SIZE = 10.0  # both factors of a low-rank adapter, and any other matrix that starts at zero
+ADAPTER_SIZE = 30.0  # both factors of a low-rank adapter, and any other matrix that starts at zero
 NEW_LAYER_SIZE, NEW_BIAS_SIZE = 50.0, 10.0  # the layers that `new` names
 ZERO_BIAS_SIZE = 0.1
 ZERO_MATRIX, ZERO_BIAS = 2e-4, 2e-3  # a root mean square up to this counts as a start at zero

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from mirrorlab.stats import Estimate
+if TYPE_CHECKING:  # it loads SciPy, which would double the time that `mirrorlab predict` takes to start
+    from mirrorlab.stats import Estimate
 
 MISSING = "–"
 
@@ -35,7 +36,7 @@ class Mean:
     spec: str = ".3g"
 
     @classmethod
-    def of(cls, estimate: Estimate, spec: str = ".3g") -> Self:
+    def of(cls, estimate: "Estimate", spec: str = ".3g") -> Self:
         return cls(estimate.mean, estimate.interval, spec)
 
     def __str__(self) -> str:

@@ -283,6 +283,15 @@ def test_a_formula_gives_its_saved_value_unless_all_are_placeholders(load):
         load(saved(0), "t.xlsx")
 
 
+def test_a_workbooks_cells_are_those_that_openpyxl_reads(tmp_path):
+    rows = [list("abcde"), [1, None, 2.5e-7, True, "x & <y>"], [], [None, -3, datetime.datetime(2020, 1, 2), False, 7]]
+    (path := tmp_path / "t.xlsx").write_bytes(workbook("xlsx", rows))
+    expected = list(openpyxl.load_workbook(path).active.values)
+    table = read_table(TableSettings(table=path, header=1), ["a"])
+    assert table.rows == [2, 4]
+    assert table.cells.tolist() == [["" if cell is None else str(cell) for cell in expected[row]] for row in (1, 3)]
+
+
 def test_a_last_sample_is_not_taken_for_a_summary(load):
     values = np.random.default_rng(0).normal(size=(8000, 3))
     centred = pd.DataFrame(values - values.mean(axis=0), columns=["y", "a", "b"])

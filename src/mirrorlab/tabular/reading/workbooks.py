@@ -3,9 +3,9 @@
 import io
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,8 +14,11 @@ from mirrorlab.errors import InputError
 from mirrorlab.tabular.reading.sheets import UNSAVED, Row, Sheet, check_bytes, not_empty
 
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+_COLUMN, _ROW, _FORMULA, _VALUE = (_XML + tag for tag in ("col", "row", "f", "v"))
+_LAST_DATE = 2_958_465  # the year 9999
 _TRUE = ("1", "true")
-_HIDDEN_OR_FORMULA = (re.compile(rb"hidden=.[1t]"), re.compile(rb"f(?<=[<:]f)[\s/>]"))
+
+Values = tuple[int, Iterable[object]]  # of a row, after its number
 
 
 @contextmanager
@@ -28,48 +31,55 @@ def open_xlsx(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
             reader: Any = ExcelReader(file, read_only=True, data_only=True)
             check_bytes(path, sum(member.file_size for member in reader.archive.infolist()))
             reader.read()
-            members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
-            sheets = {
-                sheet.title: _xlsx_sheet(path, sheet, reader.archive.read(members[sheet.title]), decimal)
-                for sheet in reader.wb.worksheets
-                if sheet.sheet_state == "visible"
-            }
+        members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        sheets = {}
+        for sheet in reader.wb.worksheets:
+            if sheet.sheet_state == "visible":
+                rows, columns = set[int](), set[int]()
+                values = _xlsx_values(reader, sheet, members[sheet.title], rows, columns)
+                sheets[sheet.title] = Sheet(_rows(path, values, decimal), "", rows, columns)
         with closing(reader.wb):
             yield sheets
 
 
-def _xlsx_sheet(path: Path, sheet: Any, xml: bytes, decimal: str) -> Sheet:
-    """openpyxl streams only the values, so the rest is looked up in the sheet's XML."""
-    from openpyxl.utils import coordinate_to_tuple
+def _xlsx_values(
+    reader: Any, sheet: Any, member: str, hidden_rows: set[int], hidden_columns: set[int]
+) -> Iterator[Values]:
+    """One pass over the sheet's XML, which also fills the two sets. openpyxl's own stream leaves out what is hidden."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.utils.cell import column_index_from_string
+    from openpyxl.utils.datetime import from_excel
 
-    hidden_rows, hidden_columns, number = set(), set[int](), 0
-    formulas: dict[str, str | None] = {}  # the saved value of each, by its address
-    worth_parsing = any(pattern.search(xml) for pattern in _HIDDEN_OR_FORMULA)
-    for _, element in ElementTree.iterparse(io.BytesIO(xml)) if worth_parsing else ():
-        if element.tag == f"{_XML}col" and element.get("hidden") in _TRUE:
+    xml = reader.archive.read(member)
+    placeholders = set(re.findall(rb"</f><v>([^<]*)", xml)) == {b"0"}  # XlsxWriter saves 0 for every formula
+    is_date = cache(lambda style: ReadOnlyCell(sheet, 1, 1, 0, "n", int(style)).is_date)
+
+    def value(cell: ElementTree.Element) -> object:
+        kind, text, style = cell.get("t", "n"), cell.findtext(_VALUE), cell.get("s")
+        if cell.find(_FORMULA) is not None and (placeholders or not (text or (kind, text) == ("str", ""))):
+            return UNSAVED
+        if not text:
+            return "".join(part.text or "" for part in cell.iter(f"{_XML}t"))  # an inline string, or nothing
+        if kind == "n":
+            number = int(text) if text.lstrip("-").isdigit() else float(text)
+            dated = style and is_date(style) and 0 <= number <= _LAST_DATE
+            return from_excel(number, reader.wb.epoch) if dated else number
+        return reader.shared_strings[int(text)] if kind == "s" else text in _TRUE if kind == "b" else text
+
+    row = 0
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
+        if element.tag == _COLUMN and element.get("hidden") in _TRUE:
             hidden_columns.update(range(int(element.attrib["min"]) - 1, int(element.attrib["max"])))
-        elif element.tag == f"{_XML}row":
-            number = int(element.get("r", number + 1))
+        elif element.tag == _ROW:
+            row, values = int(element.get("r", row + 1)), list[object]()
             if element.get("hidden") in _TRUE:
-                hidden_rows.add(number)
+                hidden_rows.add(row)
             for cell in element:
-                if cell.find(f"{_XML}f") is not None:
-                    value = cell.findtext(f"{_XML}v")
-                    formulas[cell.attrib["r"]] = value if cell.get("t") == "str" else value or None
+                if address := cell.get("r"):  # empty cells are left out
+                    values += [""] * (column_index_from_string(address.rstrip("0123456789")) - 1 - len(values))
+                values.append(value(cell))
             element.clear()
-
-    placeholders = set(formulas.values()) == {"0"}  # XlsxWriter saves 0 for every formula
-    unsaved = defaultdict(set)
-    for row, column in (coordinate_to_tuple(place) for place in formulas if placeholders or formulas[place] is None):
-        unsaved[row].add(column)
-    sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table short
-    values = (
-        [UNSAVED if column in unsaved[row] else value for column, value in enumerate(cells, 1)]
-        if row in unsaved
-        else cells
-        for row, cells in enumerate(sheet.iter_rows(values_only=True), 1)
-    )
-    return Sheet(_rows(path, values, decimal), "", hidden_rows, hidden_columns)
+            yield row, values
 
 
 @contextmanager
@@ -95,7 +105,7 @@ def open_xls(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
         numeric = [xlrd.XL_CELL_NUMBER in sheet.col_types(column) for column in range(sheet.ncols)]
         hidden_rows = {row + 1 for row, info in sheet.rowinfo_map.items() if info.hidden}
         hidden_columns = {column for column, info in sheet.colinfo_map.items() if info.hidden}
-        values = (map(value, row, numeric) for row in sheet.get_rows())
+        values = enumerate((map(value, row, numeric) for row in sheet.get_rows()), 1)
         return Sheet(_rows(path, values, decimal), "", hidden_rows, hidden_columns)
 
     with _as_input_error(path):
@@ -104,12 +114,12 @@ def open_xls(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
         yield {sheet.name: read(sheet) for sheet in book.sheets() if not sheet.visibility}
 
 
-def _rows(path: Path, values: Iterable[Iterable[object]], decimal: str) -> Iterator[Row]:
+def _rows(path: Path, values: Iterable[Values], decimal: str) -> Iterator[Row]:
     def text(value: object) -> str:
-        return "" if value is None else str(value).replace(".", decimal) if isinstance(value, float) else str(value)
+        return str(value).replace(".", decimal) if isinstance(value, float) else str(value)
 
     with _as_input_error(path):
-        yield from not_empty(Row(number, list(map(text, cells))) for number, cells in enumerate(values, 1))
+        yield from not_empty(Row(number, list(map(text, cells))) for number, cells in values)
 
 
 @contextmanager

@@ -33,12 +33,11 @@ def make(root: Path, count: int, size: tuple[int, int], extension: str) -> None:
     random = np.random.default_rng(0)
     for label, photo in enumerate(load_sample_images().images * 2):
         pixels = np.asarray(Image.fromarray(photo).resize(size))
-        first = root / f"class{label}" / f"0.{extension}"
-        first.parent.mkdir()
-        noise = random.integers(-4, 5, pixels.shape, np.int16)
-        Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8)).save(first, quality=90)
-        for number in range(1, count // 4):
-            first.with_stem(str(number)).hardlink_to(first)
+        (folder := root / f"class{label}").mkdir()
+        for number in range(count // 4):  # each differs, because copies are not split
+            noise = random.integers(-4, 5, pixels.shape, np.int16)
+            picture = Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8))
+            picture.save(folder / f"{number}.{extension}", quality=90)
 
 
 def theirs(root: Path, side: int, workers: int, batch: int) -> torch.Tensor:

@@ -31,7 +31,7 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(RUN) python -m pip install --quiet --constraint constraints.txt --editable ".[dev,benchmark]"
-	for name in optimizer_step linear_sweep linear_solvers linear_classifiers svm scaled_gradient fit folder; do \
+	for name in optimizer_step linear_sweep linear_solvers linear_classifiers completion svm scaled_gradient fit folder; do \
 		$(RUN) python -m benchmarks.$$name || exit; \
 	done
 	$(RUN) python -m benchmarks.epoch $(ARGS)

@@ -49,8 +49,8 @@ def check_regression(name: str, psi: Spectral, size: int, most_steps: int, seed:
     """X·W = Y from a random start, with each entry of Y as a sample."""
     rng, half = np.random.default_rng(seed), size // 2
     X, Y, start = rng.normal(size=(half, 2 * size)), rng.normal(size=(half, half)), rng.normal(size=(2 * size, half))
-    limit = project(X, Y, psi, start)
-    return _train("regression", name, psi, np.kron(X, np.eye(half)), Y.ravel(), start, limit, most_steps, seed)
+    samples, limit = np.kron(X, np.eye(half)).astype(float), project(X, Y, psi, start)
+    return _train("regression", name, psi, samples, Y.ravel(), start, limit, most_steps, seed)
 
 
 def _train(

@@ -1,13 +1,10 @@
 """The error of each potential's completion against the share observed, and the check of the theorem."""
 
-import math
-
-import numpy as np
-
 from mirrorlab.findings import StudyResult
 from mirrorlab.report.cells import Cell, Mean, Number
 from mirrorlab.report.drawing import BLACK, BROWN, colour, grid
 from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.spread import pooled_band
 from mirrorlab.studies.completion import NUCLEAR, THRESHOLDING, Data, Settings
 from mirrorlab.studies.completion.theorem import Check
 
@@ -39,12 +36,10 @@ def section(result: StudyResult[Settings, Data]) -> Section:
 
 def _curves(settings: Settings, data: Data) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.6)
-    shares = 100 * np.array(settings.shares)
+    shares = [100 * share for share in settings.shares]
     for name, curve in data.errors.items():
-        shade, means = _COLOURS.get(name) or colour(name), np.array([error.mean for error in curve], float)
-        panel.plot(shares, means, "--" if name == NUCLEAR else "-", marker=".", color=shade, label=name)
-        bounds = np.array([error.interval or (math.nan, math.nan) for error in curve])
-        panel.fill_between(shares, *bounds.T, color=shade, alpha=0.12, linewidth=0)
+        shade, line = _COLOURS.get(name) or colour(name), "--" if name == NUCLEAR else "-"
+        pooled_band(panel, shares, curve, shade, linestyle=line, marker=".", label=name)
     panel.set(xlabel="entries observed (%)", ylabel="‖W − M‖ / ‖M‖", ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     caption = (

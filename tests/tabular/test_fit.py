@@ -424,5 +424,5 @@ def test_the_commands_load_only_what_they_need(monkeypatch):
     loaded = shell(sys.executable, "-c", code, "fit", *FIT, "folds=0", cwd=".").split()
     assert not {"mlflow", "torchvision", "dvc"} & set(loaded)
     loaded = shell(sys.executable, "-c", code, "predict", "model=fit", "table=new.csv", cwd=".").split()
-    assert not {"torch", "sklearn", "matplotlib"} & set(loaded)
+    assert not {"torch", "sklearn", "scipy", "matplotlib"} & set(loaded)
     assert Path("predictions.csv").exists()

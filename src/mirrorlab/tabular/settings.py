@@ -19,7 +19,7 @@ UserPath = Annotated[Path, BeforeValidator(os.path.expanduser)]
 class TableSettings(BaseModel):
     """The keys that both commands have."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     table: UserPath = Field(description="a CSV, TSV or Excel file, with a header and one sample to a row")
     sheet: str = Field("", description="the workbook's sheet, if several have the columns")

@@ -30,6 +30,7 @@ def predict(arguments: list[str]) -> None:
     if _HELP & set(arguments):
         print(usage(PredictSettings))
         return
-    from mirrorlab.tabular.predict import predict_table
+    with quick_imports():
+        from mirrorlab.tabular.predict import predict_table
 
     predict_table(parse(PredictSettings, arguments))

@@ -15,6 +15,7 @@ from mirrorlab.tabular.reading.sheets import UNSAVED, Row, Sheet, check_bytes, n
 
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _COLUMN, _ROW, _FORMULA, _VALUE = (_XML + tag for tag in ("col", "row", "f", "v"))
+_SAVED_RESULT = re.compile(rb"(?:</f>|<f [^>]*/>)<v>([^<]*)")  # a formula that was filled down is an empty tag
 _LAST_DATE = 2_958_465  # the year 9999
 _TRUE = ("1", "true")
 
@@ -51,8 +52,13 @@ def _xlsx_values(
     from openpyxl.utils.datetime import from_excel
 
     xml = reader.archive.read(member)
-    placeholders = set(re.findall(rb"</f><v>([^<]*)", xml)) == {b"0"}  # XlsxWriter saves 0 for every formula
-    is_date = cache(lambda style: ReadOnlyCell(sheet, 1, 1, 0, "n", int(style)).is_date)
+    placeholders = set(_SAVED_RESULT.findall(xml)) == {b"0"}  # XlsxWriter saves 0 for every formula
+
+    @cache
+    def number_format(style: str | None) -> tuple[bool, int]:
+        """Whether the style shows a date, and to how many digits it pads a code such as 007."""
+        cell = ReadOnlyCell(sheet, 1, 1, 0, "n", int(style or 0))
+        return bool(cell.is_date), len(cell.number_format) if set(cell.number_format) == {"0"} else 0
 
     def value(cell: ElementTree.Element) -> object:
         kind, text, style = cell.get("t", "n"), cell.findtext(_VALUE), cell.get("s")
@@ -62,8 +68,10 @@ def _xlsx_values(
             return "".join(part.text or "" for part in cell.iter(f"{_XML}t"))  # an inline string, or nothing
         if kind == "n":
             number = int(text) if text.lstrip("-").isdigit() else float(text)
-            dated = style and is_date(style) and 0 <= number <= _LAST_DATE
-            return from_excel(number, reader.wb.epoch) if dated else number
+            is_date, digits = number_format(style)
+            if is_date and 0 <= number <= _LAST_DATE:
+                return from_excel(number, reader.wb.epoch)
+            return str(number).zfill(digits) if isinstance(number, int) else number
         return reader.shared_strings[int(text)] if kind == "s" else text in _TRUE if kind == "b" else text
 
     row = 0
@@ -72,7 +80,7 @@ def _xlsx_values(
             hidden_columns.update(range(int(element.attrib["min"]) - 1, int(element.attrib["max"])))
         elif element.tag == _ROW:
             row, values = int(element.get("r", row + 1)), list[object]()
-            if element.get("hidden") in _TRUE:
+            if element.get("hidden") in _TRUE or float(element.get("ht", 1)) == 0:
                 hidden_rows.add(row)
             for cell in element:
                 if address := cell.get("r"):  # empty cells are left out

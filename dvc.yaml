@@ -1,15 +1,26 @@
 # The one list of stages: `mirrorlab reproduce` runs them in this order too. A test checks that each stage lists the
 # code that it imports.
 stages:
-  # Composes params.yaml and conf/ with Hydra, and writes each later stage the resolved values that it reads. Those
-  # include hashes of your own potentials and models, wherever they lie, so it has to look every time.
+  # Hashes the code of your own potentials and models, wherever it lies, and of the studies. It takes a moment.
+  watch:
+    cmd: python -m src.stage watch
+    always_changed: true
+    outs:
+      - results/watched.txt
+
+  # Composes params.yaml and conf/ with Hydra, and writes each later stage the resolved values that it reads.
   configure:
     cmd: python -m src.stage configure
-    always_changed: true
     params:
       - params.yaml:
     deps:
       - conf
+      - results/watched.txt
+      - src/mirrorlab/app/config
+      - src/mirrorlab/app/stages
+      - src/mirrorlab/studies/linear_sweep/__init__.py
+      - src/mirrorlab/studies/networks/__init__.py
+      - src/mirrorlab/studies/networks/results.py
     outs:
       - results/config
 
@@ -79,12 +90,11 @@ stages:
   baseline:
     foreach: ${optimizers}
     do:
-      cmd: python -m src.stage baseline ${item}
+      cmd: python -m src.stage train ${item}
       deps:
         - data/images.npz
         - results/config/train-${item}.json
         - src/mirrorlab/app/runner.py
-        - src/mirrorlab/app/stages/baseline.py
         - src/mirrorlab/app/stages/train.py
         - src/mirrorlab/deep
         - src/mirrorlab/optim

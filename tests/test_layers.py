@@ -8,7 +8,7 @@ import pytest
 import yaml
 from conftest import ROOT, shell
 
-from mirrorlab.app.stages.studies import code_files
+from mirrorlab.app.stages.watch import study_code
 
 SOURCE = ROOT / "src"
 FILES = sorted((SOURCE / "mirrorlab").rglob("*.py"))
@@ -50,6 +50,7 @@ def test_imports_point_one_way():
     [
         ("from mirrorlab import *; from mirrorlab.linear import *", {"hydra", "mlflow", "matplotlib"}),
         ("import mirrorlab.app.cli", {"torch", "numpy", "hydra", "mlflow"}),
+        ("import mirrorlab.app.stages.watch", {"torch", "numpy", "hydra", "pydantic"}),
         ("import mirrorlab.app.commands.publish", {"dvc", "mlflow"}),
     ],
 )
@@ -72,24 +73,28 @@ def reached_from(start):
     return reached | {file for name, file in names.items() if not PLUMBING.fullmatch(name)}
 
 
-# `configure` runs every time, and `studies` depends on the hashes that the next test checks.
-@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("configure", "studies")])
+def dependencies(stage):
+    """What dvc.yaml lists, and what reaches the stage through the hashes that `watch` and `configure` write."""
+    hashed = study_code(*STUDIES) if stage in ("configure", "studies") else []
+    return [*hashed, *(ROOT / dependency for dependency in STAGES[stage].get("do", STAGES[stage])["deps"])]
+
+
+# `watch` runs every time, and `studies` depends on the hashes that the next test checks.
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("watch", "studies")])
 def test_a_stage_lists_the_code_that_it_imports(stage):
-    listed = [ROOT / dependency for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]]
-    reached = reached_from(SOURCE / f"mirrorlab/app/stages/{stage}.py")
+    listed, module = dependencies(stage), STAGES[stage].get("do", STAGES[stage])["cmd"].split()[3]
+    reached = reached_from(SOURCE / f"mirrorlab/app/stages/{module}.py")
     assert not [str(file) for file in reached if not any(file.is_relative_to(path) for path in listed)]
 
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_studys_hash_covers_the_code_that_it_imports(study):
-    assert reached_from(SOURCE / f"mirrorlab/studies/{study}/__init__.py") <= set(code_files(study))
+    assert reached_from(SOURCE / f"mirrorlab/studies/{study}/__init__.py") <= set(study_code(study))
 
 
-@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("configure", "report")])
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("watch", "report")])
 def test_an_edit_to_a_plot_reruns_only_the_report(stage):
-    listed = [ROOT / dependency for dependency in STAGES[stage].get("do", STAGES[stage])["deps"]]
-    if stage == "studies":
-        listed += [file for study in STUDIES for file in code_files(study)]
+    listed = dependencies(stage)
     plots = [file for file in FILES if {"matplotlib", "mirrorlab.report.drawing"} & imports(file)]
     assert plots
     assert not [str(file) for file in plots if any(file.is_relative_to(path) for path in listed)]

@@ -47,3 +47,11 @@ def test_an_edit_to_any_of_them_changes_the_digest(edited):
     Path(edited).write_text(FILES[edited] + "\nWIDTH = 2")
     forget()  # as in a new process
     assert (code_digest("front.Net", "model") == before) == (edited == "mine/unused.py")
+
+
+def test_comments_docstrings_and_formatting_change_no_digest():
+    before = code_digest("front.Net", "model")
+    Path("mine/sizes.py").write_text('"""Sizes."""\n\nimport  mine.nets  # for later\n')
+    Path("mine/nets.py").write_text(FILES["mine/nets.py"].replace("(self):\n", "(self):\n        'Later.'\n"))
+    forget()
+    assert code_digest("front.Net", "model") == before

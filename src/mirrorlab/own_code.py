@@ -4,10 +4,11 @@ import ast
 import hashlib
 import importlib.util
 import inspect
+import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import PathFinder
@@ -17,6 +18,7 @@ from typing import Any
 
 from mirrorlab.errors import InputError
 
+CLASS_PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")  # module.Class
 _PACKAGE = Path(__file__).parent
 
 
@@ -28,8 +30,24 @@ def imported(name: str, what: str) -> Any:
 
 
 def code_digest(name: str, what: str) -> str:
-    """A short hash of the `code_files` of module.Name."""
-    return hashlib.sha256(b"".join(code_files(name, what).values())).hexdigest()[:16]
+    """A hash of the `code_files` of module.Name. Comments, docstrings and formatting don't count."""
+    return short_hash(*map(_bare_code, code_files(name, what).values()))
+
+
+def short_hash(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+@cache
+def _bare_code(source: bytes) -> bytes:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # a compiled extension, or a broken file that is never run
+        return source
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree).encode()
 
 
 def code_files(name: str, what: str) -> dict[Path, bytes]:
@@ -43,18 +61,23 @@ def _read_with_helpers(defining: ModuleType, named: ModuleType) -> dict[Path, by
     """Once for each import, because a sweep goes on with the code that it began with, whatever is edited meanwhile."""
     file = getattr(defining, "__file__", None)
     sources = {Path(file): Path(file).read_bytes()} if file else {}
-    waiting, seen = [defining.__name__, named.__name__], set[Path]()
+    return sources | own_sources([defining.__name__, named.__name__])
+
+
+def own_sources(names: Iterable[str]) -> dict[Path, bytes]:
+    """The user's files that importing these dotted names would run, however indirectly. Nothing is run to find them."""
+    waiting, sources = list(names), {}
     with current_folder_importable():
         for module in waiting:  # which grows as imports are found
             for path, package in _own_files(module):
-                if path not in seen:
-                    seen.add(path)
-                    waiting += _imports(sources.setdefault(path, path.read_bytes()), package)
+                if path not in sources:
+                    sources[path] = path.read_bytes()
+                    waiting += _imports(sources[path], package)
     return sources
 
 
 def _own_files(module: str) -> Iterator[tuple[Path, str]]:
-    """The user's files that importing `module` would run, each with its package. Nothing is run to find them."""
+    """The user's files along the dotted name `module`, each with its package."""
     parts, spec = module.split("."), None
     with suppress(ValueError):  # raised for __main__
         spec = importlib.util.find_spec(parts[0])
@@ -69,7 +92,7 @@ def _own_files(module: str) -> Iterator[tuple[Path, str]]:
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
     """The modules that a file may import, those inside its functions too."""
-    with suppress(SyntaxError, ValueError):  # a compiled extension, or a broken file that is never run
+    with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             match node:
                 case ast.Import(names):

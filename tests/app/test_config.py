@@ -170,10 +170,21 @@ def test_a_mistake_in_params_is_named(tmp_path, monkeypatch, old, new, message):
         compose([])
 
 
+def test_a_study_of_your_own_may_compute_its_rate_from_the_potential(tmp_path, monkeypatch):
+    conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    rate = "lr: ${divide:${oc.select:potential.deep_rate,0.02},${oc.select:potential.q,1}}"
+    paper = (conf / "study/paper.yaml").read_text()
+    (conf / "study/mine.yaml").write_text(paper.replace("name: paper", "name: mine").replace("lr: null", rate))
+    for module in ("config", "config.settings"):
+        monkeypatch.setattr(f"mirrorlab.app.{module}.CONF", conf)
+    settings = compose(["study=mine", "potential=l1"])
+    assert (settings.train.lr, settings.changes()) == (0.01 / 1.1, [])
+
+
 def test_a_job_changes_with_the_files_of_a_users_model_and_potential(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     jobs = []
-    for edit in ("", "# edited"):
+    for edit in ("", "EDITED = True"):
         (tmp_path / "mine.py").write_text(f"from mirrorlab import PNorm\nclass Own(PNorm): ...\nclass Net: ...\n{edit}")
         jobs.append(compose(["model=mine.Net", "+potential._target_=mine.Own"]).network_job([0]).model_dump())
         del sys.modules["mine"]

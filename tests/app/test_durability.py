@@ -195,7 +195,7 @@ def test_other_settings_or_model_code_start_afresh_and_say_why(monkeypatch, caps
     stop_at(1, monkeypatch, *DROPOUT, "train.lr=0.002")
     assert re.search(r"starting at step 0, because .* is for train.lr=0.0003 \(now 0.002\)\n", capsys.readouterr().out)
     with Path("small_nets.py").open("a") as file:
-        file.write("# edited")
+        file.write("EDITED = True")
     del sys.modules["small_nets"]  # as in a new process
     stop_at(1, monkeypatch, *DROPOUT)
     assert ".pt is for other code of your model\n" in capsys.readouterr().out

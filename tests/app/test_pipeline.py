@@ -142,7 +142,7 @@ def test_push_and_pull_restore_the_results_in_a_fresh_clone(checkout, tmp_path):
     shell("dvc", "pull", cwd=clone)
     for folder in ("data", "results"):
         assert files_in(clone / folder) == files_in(checkout / folder)
-    assert stages_run(shell("dvc", "repro", cwd=clone)) == {"configure"}
+    assert stages_run(shell("dvc", "repro", cwd=clone)) == {"watch"}
 
 
 def test_a_moved_checkout_still_opens(checkout, tmp_path):
@@ -154,7 +154,7 @@ def test_a_moved_checkout_still_opens(checkout, tmp_path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with mlflow_ui(moved) as ui, direct.open(f"{ui}/get-artifact?run_uuid={run}&path=report.html") as page:
             assert page.read() == (moved / "results/report.html").read_bytes()
-        assert stages_run(shell("dvc", "repro", cwd=moved)) == {"configure"}
+        assert stages_run(shell("dvc", "repro", cwd=moved)) == {"watch"}
         assert not checkout.exists()
     finally:
         moved.rename(checkout)
@@ -166,7 +166,7 @@ def test_a_run_by_hand_agrees_with_the_pipeline_and_leaves_it_alone(checkout):
     by_hand, piped = (json.loads(f.read_text()) for f in (file, checkout / "results/networks/l2/seed1/result.json"))
     assert by_hand["config"]["train"]["lr"] == 0.02
     assert (by_hand["config"], by_hand["curve"]) == (piped["config"], piped["curve"])
-    assert stages_run(shell("dvc", "repro", cwd=checkout)) == {"configure"}
+    assert stages_run(shell("dvc", "repro", cwd=checkout)) == {"watch"}
 
 
 def test_an_edit_reruns_only_what_uses_it(checkout):
@@ -175,7 +175,7 @@ def test_an_edit_reruns_only_what_uses_it(checkout):
     edit(checkout / "params.yaml", "checkpoint_seconds: 30", "checkpoint_seconds: 60")
     edit(checkout / "conf/studies/scaled_gradient.yaml", "samples: 50", "samples: 40")
     edit(checkout / "conf/optimizer/adam.yaml", "momentum: 0.9", "momentum: 0.8")
-    expected = {"configure", "linear@linf", "train@linf", "distances", "studies", "baseline@adam", "report"}
+    expected = {"watch", "configure", "linear@linf", "train@linf", "distances", "studies", "baseline@adam", "report"}
     output = shell("dvc", "repro", cwd=checkout)
     assert stages_run(output) == expected
     assert "Unchanged: recovery\n" in output
@@ -186,7 +186,8 @@ def test_an_edit_to_a_users_own_potential_reruns_its_stage(checkout):
     edit(checkout / "conf/potential/linf.yaml", "name: linf", "name: linf\n_target_: mine.Own")
     shell("dvc", "repro", "linear@linf", "linear@l2", cwd=checkout)
     edit(checkout / "mine.py", "version = 1", "version = 22")
-    assert stages_run(shell("dvc", "repro", "linear@linf", "linear@l2", cwd=checkout)) == {"configure", "linear@linf"}
+    output = shell("dvc", "repro", "linear@linf", "linear@l2", cwd=checkout)
+    assert stages_run(output) == {"watch", "configure", "linear@linf"}
 
 
 def test_publishing_rehearses_apart_from_the_real_record(tmp_path):

@@ -3,15 +3,40 @@
 import pytest
 
 from mirrorlab.app.paths import Layout
-from mirrorlab.app.stages import Chosen, stages_after_configure, studies
+from mirrorlab.app.stages import Chosen, stages_after_configure, studies, watch
 from mirrorlab.files import write_model, write_text
 
 
 def test_reproduce_takes_its_stages_from_dvc_yaml():
     stages = [" ".join(words) for words in stages_after_configure(Chosen(["l1", "l2"], ["adam"], []))]
     assert ", ".join(stages) == (
-        "prepare, generate, linear l1, linear l2, studies, train l1, train l2, baseline adam, distances, report"
+        "prepare, generate, linear l1, linear l2, studies, train l1, train l2, train adam, distances, report"
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        ("params.yaml", "model: watched_net.Net"),
+        ("params.yaml", "potentials: [l1, watched_net.Net]  # not unused.Net"),
+        ("conf/potential/own.yaml", "_target_: 'watched_net.Net'"),
+    ],
+)
+def test_watch_notices_an_edit_to_a_helper_of_a_users_class(tmp_path, monkeypatch, file, setting):
+    def after_writing(name, text):
+        write_text(tmp_path / name, text)
+        watch.run(Layout())
+        return Layout().watched.read_text()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(watch, "HOME", tmp_path)
+    monkeypatch.setattr(watch, "CONF", tmp_path / "conf")
+    after_writing("params.yaml", "")
+    after_writing(file, setting)
+    after_writing("watched_net.py", "import watched_helper\nraise SystemExit('it must not be run')")
+    before = after_writing("watched_helper.py", "WIDTH = 1")
+    assert after_writing("unused.py", "WIDTH = 2") == before
+    assert after_writing("watched_helper.py", "WIDTH = 2") != before
 
 
 @pytest.fixture

@@ -53,6 +53,10 @@ class Layout:
         return self.results / "distances.json"
 
     @property
+    def watched(self) -> Path:
+        return self.results / "watched.txt"
+
+    @property
     def chosen(self) -> Path:
         return self.config("chosen")
 

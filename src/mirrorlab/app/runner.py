@@ -31,8 +31,8 @@ from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result, Started
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.files import remove_scratch, write_model
+from mirrorlab.labels import numbers
 from mirrorlab.outcome import DIVERGED
-from mirrorlab.own_code import code_digest
 
 if TYPE_CHECKING:
     from mirrorlab.app.tracking import Run, Tracker
@@ -93,9 +93,7 @@ def _run_configs(job: NetworkJob) -> list[RunConfig]:
     settings["device"] = hardware.device.partition(":")[0]
     # The job has digests too, but a user's files may have been edited since it was written.
     settings["model_digest"] = source_digest(job.model)
-    if not job.potential.target.startswith("mirrorlab."):
-        digest = code_digest(job.potential.target, "the potential")
-        settings["potential"] = job.potential.model_copy(update={"source_hash": digest})
+    settings["potential"] = job.potential.with_source_hash()
     return [RunConfig(**settings, seed=seed) for seed in job.seeds]
 
 
@@ -267,9 +265,7 @@ class _RecordedRun:
 def _name(config: RunConfig) -> str:
     words = [config.method]
     if config.optimizer == "smd":
-        words += [
-            f"{key}={value:g}" for key, value in config.potential.arguments.items() if type(value) in (int, float)
-        ]
+        words += [f"{key}={value:g}" for key, value in numbers(config.potential.arguments).items()]
         words += ["scaled"] * config.train.scaled
     changes = [change for change in config.changes if not change.startswith("optimizer=")]
     return " ".join([*words, f"seed={config.seed}", *changes])

@@ -1,12 +1,13 @@
 """What to train, as the commands and stages hand it to the runner. None of this needs torch."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.files import flattened
+from mirrorlab.own_code import code_digest
 
 DEFAULT_MODEL = "resnet18"
 _NO_EFFECT_ON_TRAINING = (
@@ -23,7 +24,6 @@ class PotentialConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
     name: str
-    # Of a user's own class: see `own_code.code_digest`.
     source_hash: str = Field(default="", exclude_if=lambda digest: not digest)
 
     @property
@@ -33,6 +33,12 @@ class PotentialConfig(BaseModel):
     @property
     def arguments(self) -> dict[str, Any]:
         return {key: value for key, value in (self.model_extra or {}).items() if key != "_target_"}
+
+    def with_source_hash(self) -> Self:
+        """A user's own class comes with a hash of its code, so that edits are noticed."""
+        if self.target.startswith("mirrorlab."):
+            return self
+        return self.model_copy(update={"source_hash": code_digest(self.target, "the potential")})
 
 
 class NetworkSettings(BaseModel):

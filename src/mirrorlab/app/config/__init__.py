@@ -1,5 +1,6 @@
 """The one way in which every entry point composes its settings with Hydra, and validates them."""
 
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,13 +15,15 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mirrorlab.app.config.potentials import CLASS_PATH, class_file
+from mirrorlab.app.config.potentials import class_file
 from mirrorlab.app.config.settings import DATA_NAMES, Settings
 from mirrorlab.app.config.studies import with_study_files
 from mirrorlab.app.paths import CONF, HOME, study_names
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, validated
+from mirrorlab.own_code import CLASS_PATH
 
+OmegaConf.register_new_resolver("divide", operator.truediv, replace=True)  # for a rate in a study of your own
 OmegaConf.register_new_resolver("data_named", lambda title: DATA_NAMES.get(title, title), replace=True)
 # A resolver, so that a job which is sent to a cluster looks at its own node, and not at the login node.
 OmegaConf.register_new_resolver("study_here", lambda: "paper" if torch.cuda.is_available() else "quick", replace=True)

@@ -1,6 +1,5 @@
 """From a file in conf/potential/ to a Potential."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,12 +12,11 @@ from yaml import YAMLError
 from mirrorlab.app.paths import CONF
 from mirrorlab.deep.job import PotentialConfig
 from mirrorlab.errors import InputError, require, validated
-from mirrorlab.own_code import code_digest, imported
+from mirrorlab.own_code import CLASS_PATH, imported
 from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
 
 FOLDER = CONF / "potential"
-CLASS_PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")  # module.Class, which names a potential that has no file
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)]  # names become file names
 
 
@@ -42,11 +40,8 @@ class PotentialSettings(BaseModel, extra="allow"):
         return {key: float(value) if key == "q" and type(value) is int else value for key, value in given.items()}
 
     def config(self) -> PotentialConfig:
-        """As jobs and results hold it. A user's own class comes with a hash of its code, so that edits are noticed."""
-        config = PotentialConfig(name=self.name, **self.arguments)
-        if config.target.startswith("mirrorlab."):
-            return config
-        return config.model_copy(update={"source_hash": code_digest(config.target, "the potential")})
+        """As jobs and results hold it."""
+        return PotentialConfig(name=self.name, **self.arguments).with_source_hash()
 
     def plain(self) -> dict[str, Any]:
         return self.config().model_dump()

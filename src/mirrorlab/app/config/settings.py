@@ -108,7 +108,8 @@ class Settings(BaseModel):
         file = CONF / "study" / f"{self.study.name}.yaml"
         if not file.exists():
             return []
-        study = OmegaConf.merge(*map(OmegaConf.load, [file, *CONF.glob(f"optimizer/{self.optimizer}.yaml")]))
+        files = map(OmegaConf.load, [file, *CONF.glob(f"optimizer/{self.optimizer}.yaml")])
+        study = OmegaConf.merge({"potential": self.potential.model_dump()}, *files)  # for their interpolations
         own_recipe = _completed(OmegaConf.select(study, "train", default={}), self.potential, self.data)
         usual_recipe = asdict(Recipe(lr=1, epochs=1)) | own_recipe
         choices = {

@@ -4,11 +4,10 @@ A stage is the function `run(layout)` of its module, or `run(layout, name)` if d
 """
 
 import argparse
+import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
-
-import yaml
 
 from mirrorlab.app.paths import HOME, Layout
 from mirrorlab.app.process import quick_imports, short_errors
@@ -23,19 +22,16 @@ class Chosen:
     studies: list[str]
 
 
-def listed_stages() -> dict[str, str | None]:
-    """The stages of dvc.yaml in order, each with the key of params.yaml over which it is repeated, if any."""
-    stages = yaml.safe_load((HOME / "dvc.yaml").read_bytes())["stages"]
-    return {name: stage.get("foreach", "").strip("${}") or None for name, stage in stages.items()}
-
-
 def stages_after_configure(chosen: Chosen) -> Iterator[tuple[str, ...]]:
     """The arguments of each `python -m src.stage` that `dvc repro` would run."""
-    for stage, key in listed_stages().items():
-        if key:
-            yield from ((stage, name) for name in getattr(chosen, key))
-        elif stage != "configure":
-            yield (stage,)
+    import yaml  # here, so that `watch` starts quickly
+
+    for name, stage in yaml.safe_load((HOME / "dvc.yaml").read_bytes())["stages"].items():
+        if "foreach" in stage:
+            module = stage["do"]["cmd"].split()[-2]
+            yield from ((module, item) for item in getattr(chosen, stage["foreach"].strip("${}")))
+        elif name not in ("watch", "configure"):
+            yield (name,)
 
 
 def run_stage(layout: Layout, stage: str, *arguments: str) -> None:
@@ -46,10 +42,8 @@ def run_stage(layout: Layout, stage: str, *arguments: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m src.stage", description="One stage of `dvc repro`.")
-    stages = parser.add_subparsers(dest="stage", required=True)
-    for name, key in listed_stages().items():
-        stage = stages.add_parser(name)
-        if key:
-            stage.add_argument("name", help=f"one of the {key} in params.yaml")
+    parser.add_argument("stage", choices=[module.name for module in pkgutil.iter_modules(__path__)])
+    parser.add_argument("name", nargs="*", help="the potential or optimizer, for a stage that dvc.yaml repeats")
+    given = parser.parse_args()
     with short_errors():
-        run_stage(Layout(), *vars(parser.parse_args()).values())
+        run_stage(Layout(), given.stage, *given.name)

@@ -1,7 +1,7 @@
 """Compose the settings once, and write each later stage the values that it reads and no others.
 
 DVC then reruns a stage exactly when one of its resolved values changes, wherever that value came from. Among those
-values are hashes of a user's own potential and model, which is why dvc.yaml runs this stage every time.
+values are hashes of a user's own potential and model.
 """
 
 import re
@@ -15,11 +15,13 @@ from mirrorlab.app.config.studies import study_job
 from mirrorlab.app.paths import HOME, Layout
 from mirrorlab.app.stages import Chosen
 from mirrorlab.app.stages.generate import SyntheticJob
-from mirrorlab.app.stages.studies import StudiesJob, fingerprint
+from mirrorlab.app.stages.studies import StudiesJob
+from mirrorlab.app.stages.watch import study_code_hash
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import write_model, write_text
+from mirrorlab.own_code import short_hash
 from mirrorlab.studies.linear_sweep import Schedule, SweepJob
 from mirrorlab.studies.networks.results import NetworkStudy, StudiedPotential
 
@@ -47,7 +49,6 @@ def run(layout: Layout) -> None:
     if pipeline.settings.data.name == "folder":
         raise InputError("DVC does not track a folder of pictures: use mirrorlab reproduce data=folder")
     pipeline.write(layout)
-    layout.baselines.mkdir(exist_ok=True)  # DVC needs the report's deps to exist, even if no optimizer is chosen
 
 
 def _restore_data_keys(params: Path) -> None:
@@ -77,11 +78,15 @@ def resolve(overrides: Sequence[str], command: str) -> Pipeline:
     chosen = Chosen(base.potentials, base.optimizers, [name for name in base.studies if only is None or name in only])
     each = {name: compose([*overrides, f"potential={name}"]) for name in base.potentials}
     studies = {name: study_job(name, base.studies[name], base.seed) for name in chosen.studies}
+    fingerprints = {
+        name: short_hash(job.model_dump_json().encode(), study_code_hash(name).encode())
+        for name, job in studies.items()
+    }
     configs: dict[str, object] = {
         "chosen": chosen,
         "prepare": base.data,
         "generate": SyntheticJob(base.synthetic, base.seed),
-        "studies": StudiesJob({name: fingerprint(name, job.model_dump_json()) for name, job in studies.items()}),
+        "studies": StudiesJob(fingerprints),
         **{f"study-{name}": job for name, job in studies.items()},
         "study": network_study(each),
         "pacing": base.pacing,

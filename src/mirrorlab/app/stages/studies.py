@@ -3,38 +3,22 @@
 They are one stage because DVC runs one stage at a time, and can't make a stage for each file of a folder.
 """
 
-import hashlib
 import os
 import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
 
-from mirrorlab.app.paths import PACKAGE, Layout
+from mirrorlab.app.paths import Layout
 from mirrorlab.app.stages import run_stage
 from mirrorlab.files import read_model, write_text
-
-# The code that any study may compute with, besides its own folder. tests/test_layers.py checks that this is all.
-LIBRARY = ["*.py", "app/stages/study.py", "studies/*.py"]
-LIBRARY += [f"{package}/**/*.py" for package in ("deep", "linear", "optim", "potentials")]
+from mirrorlab.own_code import short_hash
 
 
 @dataclass(frozen=True)
 class StudiesJob:
-    fingerprints: dict[str, str]  # by study
-
-
-def code_files(name: str) -> list[Path]:
-    """The files that decide a study's result. Its section.py only draws it."""
-    files = {file for pattern in (*LIBRARY, f"studies/{name}/**/*.py") for file in PACKAGE.glob(pattern)}
-    return sorted(file for file in files if file.name not in ("section.py", "sections.py"))
-
-
-def fingerprint(name: str, job: str) -> str:
-    """A hash of a study's job, given as JSON, and of its code."""
-    return _hash([job.encode(), *(file.read_bytes() for file in code_files(name))])
+    fingerprints: dict[str, str]  # by study, a hash of its settings and its code
 
 
 def run(layout: Layout) -> None:
@@ -67,12 +51,8 @@ def _is_current(result: Path, fingerprint: str) -> bool:
 
 def _stamp(result: Path, fingerprint: str) -> str:
     """Ties a result's bytes to the job and the code that made them."""
-    return _hash([fingerprint.encode(), result.read_bytes()])
+    return short_hash(fingerprint.encode(), result.read_bytes())
 
 
 def _stamp_file(result: Path) -> Path:
     return result.with_name(f".{result.stem}.stamp")
-
-
-def _hash(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]

@@ -2,7 +2,13 @@
 
 finished/   `mirrorlab train` with the settings in RESNET
 paused/     the same command, stopped by SIGTERM at step 8
-own/        0.2.0 only: the settings in OWN, stopped at step 8
+
+0.2.0's also has these, stopped at step 8:
+
+own/        the settings in OWN
+paper/      PAPER with `train.flip=false train.evaluate_every=2 prune_percents=[10]`, with `seed=1`, and with
+            `seed=2 train.flip=false train.cutout=2`
+sweep/      `-m study=quick seed=0,1` with OWN_MODEL, in its second cell
 """
 
 import shutil
@@ -25,6 +31,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 SHORT = ["study=quick", "device=cpu", "precision=float32", "train.epochs=2", "train.extra_epochs=0"]
 RESNET = [*SHORT, "potential=l3", "train.width=1", "train.batch_size=256"]
 OWN = [*SHORT, "model=released_net.Net", "potential=hypentropy"]
+OWN_MODEL = [*SHORT[1:], "model=released_net.Net"]
+PAPER = ["study=paper", "data=digits", "potential=l1", *OWN_MODEL]
 RELEASES = ["0.1.0", "0.2.0"]
 
 
@@ -33,6 +41,8 @@ def unpack(tmp_path, monkeypatch):
     def into_workspace(release, project):
         shutil.unpack_archive(ROOT / f"tests/released/{release}.tar.xz", tmp_path, filter="data")
         enter(tmp_path / project, monkeypatch)
+        for module in ("released_net", "released_helper"):
+            monkeypatch.delitem(sys.modules, module, raising=False)
         return Result.read(tmp_path / "finished/result.json")
 
     return into_workspace
@@ -81,12 +91,42 @@ def test_a_spare_checkpoint_of_0_2_0_is_resumed_and_left_for_other_projects(unpa
 
 
 @pytest.mark.parametrize("edited", [None, "released_net.py", "released_helper.py"])
-def test_a_paused_run_of_a_users_class_is_resumed_unless_its_code_was_edited(unpack, monkeypatch, capsys, edited):
+def test_a_paused_run_of_a_users_class_is_resumed_unless_its_code_was_edited(unpack, capsys, edited):
     unpack("0.2.0", "own")
-    for module in ("released_net", "released_helper"):
-        monkeypatch.delitem(sys.modules, module, raising=False)
     if edited:
         Path(edited).write_text(Path(edited).read_text() + "\nEDITED = True\n")
     mirrorlab("train", *OWN)
     expected = "under an earlier mirrorlab" if edited else "resuming at step 8"
     assert expected in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("prune_percents=[30]", "resuming at step 8"),
+        ("seed=1 train.flip=true", "resuming at step 8"),
+        ("seed=1", "is for train.flip=true (now the default)\n"),
+        ("train.lr=0.001", "is for train.lr=0.00909090909090909 (now 0.001)\n"),
+    ],
+)
+def test_a_paused_paper_run_is_resumed_or_told_which_setting_differs(unpack, capsys, words, expected):
+    unpack("0.2.0", "paper")
+    mirrorlab("train", *PAPER, *words.split())
+    assert expected in capsys.readouterr().out
+
+
+def test_a_paused_run_is_found_without_its_folder_which_dvc_deletes(unpack, capsys):
+    unpack("0.2.0", "paper")
+    shutil.rmtree("runs")
+    mirrorlab("train", *PAPER, "seed=2", "train.cutout=2")
+    assert "resuming at step 8" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_paused_sweep_keeps_its_cells_unless_a_helper_was_edited(unpack, capsys, edited):
+    unpack("0.2.0", "sweep")
+    if edited:
+        Path("released_helper.py").write_text("PIXELS = 8 * 8")
+    mirrorlab("train", "-m", "study=quick", *OWN_MODEL, "seed=0,1")
+    out = capsys.readouterr().out
+    assert ("before the sweep was interrupted" in out, "resuming at step 8" in out) == (not edited, not edited)

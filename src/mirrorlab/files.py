@@ -82,13 +82,19 @@ def read_model(
         fields = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"can't read {path}: {error}") from error
-    found = fields.pop("format", None) if isinstance(fields, dict) else None
-    if not isinstance(found, int) or found not in range(1 if upgrade else version, version + 1):
-        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {version}")
+    found = pop_format(fields, path, version, oldest=1 if upgrade else version)
     try:
         return validated(kind, upgrade(fields, found) if upgrade and found != version else fields)
     except InputError as error:
         raise InputError(f"can't read {path}: {error}") from error
+
+
+def pop_format(stored: object, path: Path, newest: int = FORMAT, oldest: int = FORMAT) -> int:
+    """Take the version out of what was read from `path`, and refuse one that this code does not know."""
+    found: Any = stored.pop("format", None) if isinstance(stored, dict) else None
+    if found not in range(oldest, newest + 1):
+        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {newest}")
+    return int(found)
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
@@ -103,8 +109,7 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
             arrays = dict(stored)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"can't read {path}: {error}") from error
-    if (found := arrays.pop("format", None)) != FORMAT:
-        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {FORMAT}")
+    pop_format(arrays, path)
     return arrays
 
 

@@ -1,14 +1,14 @@
 """Brings what earlier releases stored up to date. Nothing else in the package knows their formats."""
 
-import hashlib
 import itertools
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.errors import InputError
-from mirrorlab.own_code import code_files
+from mirrorlab.own_code import code_files, short_hash
 
 Stored = dict[str, Any]
 
@@ -59,40 +59,61 @@ _RECIPE = (
 _PRUNE_PERCENTS = [20.0, 40.0, 60.0, 70.0, 80.0, 90.0, 95.0, 98.0]
 
 
-def checkpoint_keys(config: Stored, identity: Stored, folder: Path) -> Iterator[str]:
-    """The keys in `folder` under which those releases paused the run that has this config and identity."""
+def checkpoint_keys(config: Stored, identity: Stored, folder: Path, unfinished: Iterable[Stored]) -> Iterator[str]:
+    """The keys in `folder` under which those releases paused the run that has this config and identity.
+
+    They also hashed settings that have no effect on training. Those of each `unfinished` config are tried too.
+    """
     known = {*_CONFIG_0_1_0, *_ADDED_IN_0_2_0, *(f"train.{name}" for name in _RECIPE)}
     if any(key not in known and not key.startswith("potential.") for key in identity):
         return  # it uses a setting that they did not have
+    config, edited = with_digests_of_0_2_0(config)
     old = {key: config[key] for key in (*_CONFIG_0_1_0, *_ADDED_IN_0_2_0)}
-    old["train"] = {name: config["train"][name] for name in _RECIPE}
-    helpers: list[Path] = []
-    if config["model_digest"]:
-        old["model_digest"] = _defining_file_digest(config["model"], helpers)
-    if "source_hash" in (potential := config["potential"]):
-        old["potential"] = potential | {"source_hash": _defining_file_digest(potential["_target_"], helpers)}
-
     releases = [(old, _SOURCE_0_2_0)]
     if _ADDED_IN_0_2_0.items() <= old.items():
         device = "cuda:0" if old["device"] == "cuda" else "cpu"
         releases.append(({key: old[key] for key in _CONFIG_0_1_0} | {"device": device}, _SOURCE_0_1_0))
-    # Their studies flipped every image set, so what now counts as a change to `flip` may have been none.
-    changes = config["departures"], [change for change in config["departures"] if not change.startswith("flip=")]
-    shares = config["prune_percents"], _PRUNE_PERCENTS
-    for (settings, source), departures, percents in itertools.product(releases, changes, shares):
-        hashed = [settings | {"departures": departures, "prune_percents": percents}, identity["images"], source]
-        key = hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]
+    for (settings, source), other in itertools.product(releases, [*_likely_configs(config), *unfinished]):
+        without_effect = {key: other[key] for key in ("departures", "prune_percents", "compile", "capture")}
+        train = {name: (other if name == "evaluate_every" else config)["train"][name] for name in _RECIPE}
+        hashed = [settings | without_effect | {"train": train}, identity["images"], source]
+        key = short_hash(json.dumps(hashed, sort_keys=True).encode())
         dates = [file.stat().st_mtime for file in folder.glob(f"{key}-0.*")]
-        # 0.2.0 did not hash the helpers of a user's code, so only their dates can show an edit.
-        if dates and all(helper.stat().st_mtime <= min(dates) for helper in helpers):
+        if dates and edited <= min(dates):
             yield key
 
 
-def _defining_file_digest(name: str, helpers: list[Path]) -> str:
-    """What 0.2.0 hashed of a user's class. The files that it left out are added to `helpers`."""
-    (_, source), *others = code_files(name, "the class").items()
-    helpers += [file for file, _ in others]
-    return hashlib.sha256(source).hexdigest()[:16]
+def _likely_configs(config: Stored) -> Iterator[Stored]:
+    """Their studies flipped every image set, so `flip=true` may have been no departure, and `flip=false` one."""
+    rest = [change for change in config["departures"] if not change.startswith("flip=")]
+    unflipped = [[*rest[:place], "flip=false", *rest[place:]] for place in range(len(rest) + 1)]
+    for departures in (config["departures"], rest, *unflipped):
+        for percents in (config["prune_percents"], _PRUNE_PERCENTS):
+            yield config | {"departures": departures, "prune_percents": percents}
+
+
+def with_digests_of_0_2_0(config: Stored) -> tuple[Stored, float]:
+    """The config with 0.2.0's hashes of a user's classes, and when the helpers that they import were last edited.
+
+    It hashed only the bytes of the file that defines a class, so only that date can show an edit to a helper.
+    """
+    dates = [0.0]
+
+    def digest(name: str) -> str:
+        (_, source), *helpers = code_files(name, "the class").items()
+        dates.extend(file.stat().st_mtime for file, _ in helpers)
+        return short_hash(source)
+
+    if config["model_digest"]:
+        config = config | {"model_digest": digest(config["model"])}
+    if "source_hash" in (potential := config["potential"]):
+        config = config | {"potential": potential | {"source_hash": digest(potential["_target_"])}}
+    return config, max(dates)
+
+
+def spare_checkpoints() -> Path:
+    """Where 0.2.0 kept the spare checkpoints of all projects, on every platform."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mirrorlab" / "checkpoints"
 
 
 def tracked_run(checkpoint: Stored) -> str | None:

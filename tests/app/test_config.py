@@ -170,6 +170,12 @@ def test_a_mistake_in_params_is_named(tmp_path, monkeypatch, old, new, message):
         compose([])
 
 
+def test_scaled_takes_what_smd_takes():
+    assert [compose([f"train.scaled={word}"]).train.scaled for word in ("false", "always")] == [False, "always"]
+    with pytest.raises(InputError, match=r"train\.scaled"):
+        compose(["train.scaled=often"])
+
+
 def test_a_study_of_your_own_may_compute_its_rate_from_the_potential(tmp_path, monkeypatch):
     conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
     rate = "lr: ${divide:${oc.select:potential.deep_rate,0.02},${oc.select:potential.q,1}}"

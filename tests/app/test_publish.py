@@ -8,6 +8,7 @@ from commands import enter
 from mirrorlab.app import runner
 from mirrorlab.app.commands import publish
 from mirrorlab.app.signals import Paused
+from mirrorlab.deep.training import Training
 from mirrorlab.errors import RunFailed
 
 
@@ -28,8 +29,8 @@ def test_the_published_protocol_goes_first_and_shares_the_device(publisher):
 
 
 def test_a_call_that_is_cut_short_records_the_runs_that_ended(publisher, monkeypatch):
-    def only_the_first(jobs, *rest):
-        runner.run_jobs(jobs[:1], *rest)
+    def only_the_first(jobs, *rest, **options):
+        runner.run_jobs(jobs[:1], *rest, **options)
         raise Paused
 
     monkeypatch.setattr(publish, "run_jobs", only_the_first)
@@ -41,6 +42,23 @@ def test_a_call_that_is_cut_short_records_the_runs_that_ended(publisher, monkeyp
     ]
     with pytest.raises(Paused, match="Time is up"):
         publisher.work_through(publisher.pieces(), 0)
+
+
+def test_a_call_that_is_stopped_while_it_records_trains_nothing_again(publisher, monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    pieces = publisher.pieces()[:2]
+    with monkeypatch.context() as patch:
+        patch.setattr(publish, "measure", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            publisher.work_through(pieces, math.inf)
+    monkeypatch.setattr(Training, "advance", None)
+    for piece in pieces:
+        publisher.work_through([piece], math.inf)
+    [study] = publisher.recorded()
+    assert [run.together for run in study.networks] == [2, 2]
+    assert not list(tmp_path.glob(".checkpoints/publish/*"))
 
 
 @pytest.mark.parametrize(("words", "goes_on"), [(["no_such_benchmark"], True), (["pytest", "--no-such"], False)])

@@ -14,6 +14,7 @@ CHECKOUT = None if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 HOME = CHECKOUT or PACKAGE / "shipped"
 CONF = HOME / "conf"
 STUDIES = CONF / "studies"
+RUNS = Path("runs")  # where commands make their folders, unless told otherwise
 
 
 def study_names() -> list[str]:

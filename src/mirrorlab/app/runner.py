@@ -17,17 +17,17 @@ from mirrorlab import migrations
 from mirrorlab.app import signals
 from mirrorlab.app.config.potentials import build
 from mirrorlab.app.console import progress_bar, say, warn
-from mirrorlab.app.paths import spare_checkpoints
+from mirrorlab.app.paths import RUNS, spare_checkpoints
 from mirrorlab.app.signals import Paused
 from mirrorlab.app.version import code_version
 from mirrorlab.deep import checkpoint, processes, weights
 from mirrorlab.deep.analysis import summarize
-from mirrorlab.deep.checkpoint import Checkpoints
+from mirrorlab.deep.checkpoint import Checkpoints, Notes
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.job import NetworkJob, Pacing, RunConfig
 from mirrorlab.deep.models import source_digest
-from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result, Started
+from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result, Started, unfinished_runs
 from mirrorlab.deep.training import Training, train
 from mirrorlab.errors import InputError
 from mirrorlab.files import remove_scratch, write_model
@@ -78,12 +78,21 @@ def run_jobs(
     return results
 
 
-def is_result_of(result: Result, job: NetworkJob, images: ImageSet) -> bool:
-    """Whether training `job` on this machine would only repeat `result`."""
-    digest = images.with_validation(job.train.validation).digest
-    wanted = [(config.identity(digest), config.prune_percents) for config in _run_configs(job)]
-    config = result.config.model_copy(update={"device": result.config.device.partition(":")[0]})
-    return (config.identity(result.data_hash), config.prune_percents) in wanted
+def is_result_of(result: Result, job: NetworkJob, images: ImageSet, written: float = 0) -> bool:
+    """Whether training `job` on this machine would only repeat `result`, whose file has the date `written`."""
+    [config], digest = _run_configs(job), images.with_validation(job.train.validation).digest
+    older, edited = migrations.with_digests_of_0_2_0(config.model_dump())
+    wanted = [config, RunConfig(**older)] if edited <= written else [config]
+    found = result.config.model_copy(update={"device": result.config.device.partition(":")[0]})
+    same_training = found.identity(result.data_hash) in [each.identity(digest) for each in wanted]
+    return same_training and found.prune_percents == config.prune_percents
+
+
+def discard_checkpoints(job: NetworkJob, images: ImageSet, folder: Path) -> None:
+    """Remove what `run_jobs` left with `keep`."""
+    with ExitStack() as claims:
+        for config in _run_configs(job):
+            _claim(config, images, folder, claims).discard()
 
 
 def _run_configs(job: NetworkJob) -> list[RunConfig]:
@@ -100,13 +109,24 @@ def _run_configs(job: NetworkJob) -> list[RunConfig]:
 def _claim(config: RunConfig, images: ImageSet, folder: Path, claims: ExitStack) -> Checkpoints:
     identity = config.identity(images.digest)
     store = claims.enter_context(checkpoint.claim(folder, identity, spare_checkpoints(), warn))
-    for key in migrations.checkpoint_keys(config.model_dump(mode="json"), identity, folder):
+    unfinished = [each.model_dump(mode="json") for each in unfinished_runs(RUNS).values()]
+    for key in migrations.checkpoint_keys(config.model_dump(mode="json"), identity, folder, unfinished):
         store.take_over(key)
     return store
 
 
+def _earlier_notes(store: Checkpoints, parent: Path) -> dict[str, Notes]:
+    """0.2.0 kept a paused run's settings only in its folder. Its hashes can't be compared, so they count as equal."""
+    digests = {key: value for key, value in store.identity.items() if key in checkpoint.DIGESTS}
+    found = {
+        name: Notes(label=other.label, identity=other.identity("") | digests)
+        for name, other in unfinished_runs(parent).items()
+    }
+    return {name: notes for name, notes in found.items() if notes.identity != store.identity}
+
+
 def _resumed(config: RunConfig, store: Checkpoints | None, images: ImageSet, hardware: Hardware) -> Training:
-    potential = build(config.potential.model_dump())
+    potential = build(config.potential)
     training = Training(potential, config.train, images, config.seed, hardware, config.optimizer, config.model)
     if state := processes.broadcast(store.load() if store else None):
         if store:
@@ -132,7 +152,7 @@ def _train_group(
             if run.training.progress.status and run.folder not in results:
                 if save_finished:
                     run.save()
-                results[run.folder] = run.finish(len(trainings), pause_if_asked)
+                results[run.folder] = run.finish(pause_if_asked)
 
     def after_synchronizing() -> None:
         nonlocal warned
@@ -178,10 +198,9 @@ class _RecordedRun:
     ) -> None:
         self.config, self.training, self.store, self.name = config, training, store, _name(config)
         self.saved_steps, self.saved_at, self.shown_epochs = training.progress.steps, time.monotonic(), 0
-        label = f"{config.method} seed={config.seed}"
         if self.saved_steps:
             say(f"{self.name}: resuming at step {self.saved_steps}")
-        elif reason := store.why_passed_over(label):
+        elif reason := store.why_passed_over(config.label, _earlier_notes(store, folder.parent)):
             say(f"{self.name}: starting at step 0, because {reason}")
 
         # A killed attempt leaves a folder and a RUNNING run in MLflow, which this one goes on with.
@@ -189,7 +208,7 @@ class _RecordedRun:
         if self.folder != folder:
             with suppress(OSError):
                 folder.rmdir()
-        store.write_notes(self.folder.name, label)
+        store.write_notes(self.folder.name, config.label)
         with suppress(OSError):  # `finish` deals with a folder that can't be written
             write_model(self.folder / STARTED_FILE, Started(config=config))
 
@@ -203,7 +222,7 @@ class _RecordedRun:
             else:  # or grouping by potential would count this run under l2
                 del settings["potential"]
             self.tracked = stack.enter_context(tracker.run(self.name, settings, tags, store.notes.run))
-        planned = min(training.most_steps, config.train.epochs * len(training.batches))
+        planned = config.train.total_steps(len(training.batches))
         self.bar = stack.enter_context(progress_bar(self.name, self.saved_steps, planned))
 
     def show(self) -> None:
@@ -225,10 +244,10 @@ class _RecordedRun:
         self.saved_at = time.monotonic()
         return steps == self.saved_steps
 
-    def finish(self, together: int, may_pause: Callable[[], None]) -> Result:
+    def finish(self, may_pause: Callable[[], None]) -> Result:
         self.show()
         self.bar.close()
-        result = summarize(self.training, self.config, code_version(), together, may_pause)
+        result = summarize(self.training, self.config, code_version(), may_pause)
         self._write_or_wait(result)
         if self.tracked:
             self.tracked.attach(self.folder / RESULT_FILE)
@@ -266,7 +285,7 @@ def _name(config: RunConfig) -> str:
     words = [config.method]
     if config.optimizer == "smd":
         words += [f"{key}={value:g}" for key, value in numbers(config.potential.arguments).items()]
-        words += ["scaled"] * config.train.scaled
+        words += ["scaled"] * bool(config.train.scaled)
     changes = [change for change in config.changes if not change.startswith("optimizer=")]
     return " ".join([*words, f"seed={config.seed}", *changes])
 

@@ -19,9 +19,7 @@ _LAYER_KINDS = {"convolution": nn.Conv2d, "batchnorm": nn.BatchNorm2d, "linear":
 _LOWEST_EXPONENT, _HIGHEST_EXPONENT, _BINS_PER_DECADE = -10, 3, 20
 
 
-def summarize(
-    training: Training, config: RunConfig, code_version: str, together: int, may_pause: Callable[[], None]
-) -> Result:
+def summarize(training: Training, config: RunConfig, code_version: str, may_pause: Callable[[], None]) -> Result:
     """The result of a run that has ended. `may_pause` is called before each slow part."""
     progress, images, network = training.progress, training.images, training.model.network
     assert progress.status is not None
@@ -43,7 +41,7 @@ def summarize(
     return Result(
         config=config,
         code_version=code_version,
-        together=together,
+        together=progress.together,
         seed=training.seed,
         status=progress.status,
         reason=progress.reason,

@@ -1,6 +1,5 @@
 """Checkpoints on disk. They are checked for damage, and read with PyTorch's restricted loader."""
 
-import hashlib
 import io
 import itertools
 import json
@@ -8,7 +7,7 @@ import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,10 @@ import torch
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
+from mirrorlab import migrations
 from mirrorlab.errors import InputError
-from mirrorlab.files import FORMAT, read_model, remove_scratch, replacing, write_bytes, write_model
+from mirrorlab.files import FORMAT, pop_format, read_model, remove_scratch, replacing, write_bytes, write_model
+from mirrorlab.own_code import short_hash
 
 State = dict[str, Any]
 Identity = dict[str, Any]  # see `RunConfig.identity`
@@ -26,7 +27,7 @@ Identity = dict[str, Any]  # see `RunConfig.identity`
 # A run's files differ by these endings. A kill can cut their removal short anywhere, as the notes go last.
 _NEWEST, _PREVIOUS, _NOTES = ".pt", ".before.pt", ".json"
 _ENDINGS = (".before.unusable", ".unusable", _PREVIOUS, _NEWEST, _NOTES)
-_DIGESTS = {
+DIGESTS = {
     "images": "other images",
     "model_digest": "other code of your model",
     "potential.source_hash": "other code of your potential",
@@ -52,14 +53,8 @@ def load(path: Path) -> State:
         raise
     except Exception as error:  # damage can show as almost any error
         raise InputError(f"{path} is missing or damaged") from error
-    check_format(state, path)
-    del state["format"]
+    pop_format(state, path)
     return state
-
-
-def check_format(stored: object, path: Path) -> None:
-    if (found := stored.get("format") if isinstance(stored, dict) else None) != FORMAT:
-        raise InputError(f"{path} has format {found}, and this mirrorlab reads format {FORMAT}")
 
 
 class Notes(BaseModel):
@@ -67,7 +62,7 @@ class Notes(BaseModel):
 
     folder: str = ""  # the name of the run's folder
     run: str = Field(default_factory=lambda: uuid.uuid4().hex)  # finds the run in MLflow
-    label: str = ""  # the method and seed, by which a user would take two runs for the same one
+    label: str = ""  # see `RunConfig.label`
     identity: Identity = {}
     home: str = ""  # where the project's checkpoints lay
 
@@ -95,7 +90,7 @@ class Checkpoints:
         if self._states():
             return
         # Copied, because those releases had one spare folder for all projects.
-        _transfer(self._spare / old.name, self.files[1], _copy)
+        _transfer(migrations.spare_checkpoints() / old.name, self.files[1], _copy)
         _transfer(old, self.files[0], Path.replace)
         with suppress(OSError):
             old.with_suffix(".lock").unlink()
@@ -122,12 +117,17 @@ class Checkpoints:
         paths = [file.with_suffix(ending) for file in self.files for ending in (_NEWEST, _PREVIOUS)]
         return sorted(filter(os.path.exists, paths), key=os.path.getmtime, reverse=True)
 
-    def why_passed_over(self, label: str) -> str | None:
-        """How the checkpoint that comes nearest to being this run's differs, if there is one with this `label`."""
+    def why_passed_over(self, label: str, earlier: Mapping[str, Notes] | None = None) -> str | None:
+        """How the checkpoint that comes nearest to being this run's differs, if there is one with this `label`.
+
+        `earlier` has, by the name of a run's folder, what the notes of earlier releases lack.
+        """
         folders, nearest = [file.parent for file in self.files], []
         names = {path.name.partition(".")[0] + _NEWEST for folder in folders for path in folder.glob("[!.]*.pt")}
         for name in sorted(names - {self.files[0].name}):
             notes = _read_notes(*(folder / name for folder in folders))
+            if not notes.identity and earlier:
+                notes = earlier.get(notes.folder, notes)
             if not notes.identity:
                 nearest.append((True, ["other settings, images or code of your own, under an earlier mirrorlab"], name))
             elif notes.label == label and notes.identity != self.identity:
@@ -193,7 +193,7 @@ def first_free(folder: Path, name: str) -> Iterator[int]:
 
 
 def _hashed(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return short_hash(json.dumps(value, sort_keys=True).encode())
 
 
 def _read_notes(*places: Path) -> Notes:
@@ -223,4 +223,4 @@ def _differences(theirs: Identity, ours: Identity) -> list[str]:
         )
         return f"{key}={before} (now {now})" if key in theirs else f"the default {key} (now {now})"
 
-    return [_DIGESTS.get(key) or describe(key) for key in sorted(theirs | ours) if theirs.get(key) != ours.get(key)]
+    return [DIGESTS.get(key) or describe(key) for key in sorted(theirs | ours) if theirs.get(key) != ours.get(key)]

@@ -85,6 +85,11 @@ class RunConfig(NetworkSettings):
     capture: bool = False  # whether the step was replayed as a CUDA graph
     processes: int = 1
 
+    @property
+    def label(self) -> str:
+        """The method and the seed. A user would take two runs that share them for the same one."""
+        return f"{self.method} seed={self.seed}"
+
     def identity(self, images_digest: str) -> dict[str, Any]:
         """All that decides the course of training. A checkpoint is resumed only by a run with the same.
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +47,7 @@ class Recipe:
     batch_size: int = 128
     width: int = 64
     start: str = "default"
-    scaled: bool = False
+    scaled: bool | Literal["always"] = False
     momentum: float = 0.0
     nesterov: bool = False
     weight_decay: float = 0.0
@@ -91,10 +92,14 @@ class Recipe:
         falling = np.maximum((1 - done) / (1 - _WARM_UP_SHARE), _FINAL_RATE_SHARE)
         return self.lr * np.minimum(done / _WARM_UP_SHARE, falling)
 
+    def total_steps(self, steps: int, extra: bool = False) -> int:
+        """The length of the run if an epoch has `steps` steps, with or without the extra epochs."""
+        planned = (self.epochs + extra * self.extra_epochs) * steps
+        return min(planned, self.max_steps or planned)
+
     def ramp_steps(self, steps: int) -> int:
-        """How long the sparsity takes to rise, if an epoch has `steps` steps. A run that is cut short has it too."""
-        planned = self.epochs * steps
-        return int(self.ramp * min(planned, self.max_steps or planned))
+        """How long the sparsity takes to rise. A run that `max_steps` cuts short still reaches it."""
+        return int(self.ramp * self.total_steps(steps))
 
     def may_stop(self, epochs_done: int) -> bool:
         """A constant rate stops as soon as it fits images of full size. A schedule first runs to its end."""

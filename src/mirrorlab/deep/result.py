@@ -1,5 +1,6 @@
 """What a finished run reports, as result.json stores it. None of this needs torch."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from mirrorlab import migrations
 from mirrorlab.deep.job import RunConfig
+from mirrorlab.errors import InputError
 from mirrorlab.files import read_model, write_model
 from mirrorlab.outcome import DIVERGED
 
@@ -86,7 +88,7 @@ class Result(_Part):
 
     config: Annotated[RunConfig, BeforeValidator(migrations.run_config)]
     code_version: str
-    together: int = 1  # how many runs shared the device
+    together: int = 1  # the most runs that shared the device
     seed: int
     status: str  # one of `mirrorlab.outcome`
     reason: str
@@ -139,3 +141,12 @@ class Started(_Part):
     """What a run's folder holds until the run ends."""
 
     config: RunConfig
+
+
+def unfinished_runs(parent: Path) -> dict[str, RunConfig]:
+    """The config of each run in `parent` that has not ended, by the name of its folder."""
+    found = {}
+    for file in parent.glob(f"*/{STARTED_FILE}"):
+        with suppress(InputError):
+            found[file.parent.name] = read_model(file, Started).config
+    return found

@@ -40,6 +40,7 @@ def train(trainings: Sequence["Training"], after_synchronizing: Callable[[], Non
             while queueing:
                 queueing = [training for training in queueing if training.advance()]
             for training in active:
+                training.progress.together = max(training.progress.together, len(active))
                 training.synchronize()
             after_synchronizing()
 
@@ -48,6 +49,7 @@ class Progress(BaseModel):
     steps: int = 0
     seconds: float = 0.0  # without compile_seconds
     compile_seconds: float = 0.0
+    together: int = 1  # the most runs that have shared the device, before a resume too
     curve: list[Epoch] = []
     status: str | None = None  # None until the run ends
     reason: str = ""
@@ -79,16 +81,12 @@ class Training:
         self.model = Classifier(network, images, hardware, is_builtin(model))
         self.batches = Batches(images, recipe, seed, hardware.device)
         self.step = Step(self.model, potential, recipe, optimizer, recipe.ramp_steps(len(self.batches)))
+        self.most_steps = recipe.total_steps(len(self.batches), extra=True)
         self.progress = Progress()
         self._epoch: Sequence[Batch] = []
         self._rates: Sequence[Tensor] = []
         self._queueing_since: float | None = None
         self._stream = torch.cuda.Stream(hardware.device) if hardware.is_cuda else None
-
-    @property
-    def most_steps(self) -> int:
-        planned = (self.recipe.epochs + self.recipe.extra_epochs) * len(self.batches)
-        return min(planned, self.recipe.max_steps or planned)
 
     def advance(self) -> bool:
         """Queue one step, and say whether another may follow before `synchronize`."""

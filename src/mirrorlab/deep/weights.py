@@ -20,7 +20,7 @@ from mirrorlab.deep.job import RunConfig
 from mirrorlab.deep.models import adapt, build_model, extra_state, is_builtin, load_state
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, require
-from mirrorlab.files import FORMAT, write_bytes
+from mirrorlab.files import FORMAT, pop_format, write_bytes
 from mirrorlab.own_code import blamed
 
 FILE = "weights.safetensors"
@@ -95,7 +95,7 @@ def read_weights(source: Path) -> tuple[dict[str, Any], Blueprint, dict[str, Any
             with safe_open(file, "pt") as stored:
                 header = json.loads((stored.metadata() or {})["mirrorlab"])
                 state = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-            checkpoint.check_format(header, file)
+            pop_format(header, file)
         if _EXTRA_STATE in state:
             state |= torch.load(io.BytesIO(state.pop(_EXTRA_STATE).numpy()), map_location="cpu", weights_only=True)
         return state, Blueprint(**header["blueprint"]), header["config"]

@@ -24,7 +24,7 @@ from mirrorlab.app.overview.published import RECORD, PublishedResult, read_publi
 from mirrorlab.app.overview.results import Results
 from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
 from mirrorlab.app.process import short_errors
-from mirrorlab.app.runner import run_jobs
+from mirrorlab.app.runner import discard_checkpoints, run_jobs
 from mirrorlab.app.signals import Paused
 from mirrorlab.app.stages.configure import network_study
 from mirrorlab.app.stages.distances import measure
@@ -160,12 +160,15 @@ class Publisher:
             return folders[config.potential.name]
 
         pacing = Pacing(together=len(runs), checkpoint_seconds=self.base.checkpoint_seconds)
+        store = checkpoints("publish")
         try:
-            run_jobs([run.job for run in runs], pacing, self.images, folder_for, checkpoints("publish"), None, deadline)
+            # The checkpoints are kept until a run is recorded, because measuring its distances takes a while.
+            run_jobs([run.job for run in runs], pacing, self.images, folder_for, store, None, deadline, keep=True)
         finally:
             for run, folder in zip(runs, folders.values(), strict=True):
                 if (folder / RESULT_FILE).exists():
                     self._record(run, folder)
+                    discard_checkpoints(run.job, self.images, store)
 
     def _record(self, run: Run, folder: Path) -> None:
         result = Result.read(folder / RESULT_FILE).model_copy(update={"code_version": self.commit})

@@ -1,18 +1,18 @@
 """`mirrorlab reproduce`: the stages of dvc.yaml, without DVC or a checkout."""
 
 import argparse
-import hashlib
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mirrorlab.app.paths import Layout, checkpoints, new_folder
+from mirrorlab.app.paths import RUNS, Layout, checkpoints, new_folder
 from mirrorlab.app.process import quick_imports
 from mirrorlab.app.stages import run_stage, stages_after_configure
 from mirrorlab.errors import InputError
 from mirrorlab.files import read_model, write_model
+from mirrorlab.own_code import short_hash
 
 if TYPE_CHECKING:
     from mirrorlab.app.stages.configure import Pipeline
@@ -36,7 +36,7 @@ def reproduce(arguments: list[str]) -> None:
 
     pipeline = resolve(overrides, "mirrorlab reproduce study={}")
     images = load_images(pipeline.settings.data)  # before anything is written, so that bad data leaves nothing behind
-    kept = checkpoints("reproduce") / hashlib.sha256(repr(overrides).encode()).hexdigest()[:16]
+    kept = checkpoints("reproduce") / short_hash(repr(overrides).encode())
     layout = Layout(_root(kept / "root.json", pipeline), kept)
     pipeline.write(layout)
     images.save(layout.images)
@@ -55,6 +55,6 @@ def _root(note: Path, pipeline: "Pipeline") -> Path:
         if same and not (earlier.results / "report.html").exists():
             return earlier.root
     taken = any(Path(name).exists() for name in ("data", "results", "dvc.yaml"))
-    root = new_folder(Path("runs"), f"{pipeline.settings.study.name}-all") if taken else Path()
+    root = new_folder(RUNS, f"{pipeline.settings.study.name}-all") if taken else Path()
     write_model(note, _Attempt(root))
     return root

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from mirrorlab.app.paths import CHECKOUT, HOME, new_folder, study_names
+from mirrorlab.app.paths import CHECKOUT, HOME, RUNS, new_folder, study_names
 from mirrorlab.errors import InputError, require
 
 
@@ -46,7 +46,7 @@ def _run(name: str, overrides: list[str]) -> Path:
     require(type(seed) is int and 0 <= seed < 2**31, "seed", seed, "from 0 to 2147483647")
     job = study_job(name, values, seed)
 
-    folder = new_folder(Path("runs"), name)
+    folder = new_folder(RUNS, name)
     run_job(job, folder / f"{name}.json")
     return folder
 

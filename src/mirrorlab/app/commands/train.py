@@ -1,6 +1,5 @@
 """Training by hand: one network, or a Hydra sweep."""
 
-import hashlib
 import os
 import shutil
 import sys
@@ -27,6 +26,7 @@ from mirrorlab.deep.result import RESULT_FILE, Result
 from mirrorlab.errors import InputError, RunFailed
 from mirrorlab.files import read_model, write_model
 from mirrorlab.outcome import DIVERGED
+from mirrorlab.own_code import short_hash
 
 _PIPELINE_KEYS = ("potentials", "repeats", "together", "synthetic", "linear", "studies", "optimizers")
 _STOPPED = "Stopped after a checkpoint of each job that was running. The same command resumes."
@@ -45,7 +45,7 @@ def main() -> None:
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in ("-m", "--multirun"))
     # Lists the finished cells of a sweep until it ends, so that repeating an interrupted one skips them.
     cells = [word for word in sys.argv[1:] if not word.lstrip("+").startswith(("hydra/launcher", "hydra.launcher"))]
-    finished = checkpoints("sweeps") / hashlib.sha256(repr(cells).encode()).hexdigest()[:16]
+    finished = checkpoints("sweeps") / short_hash(repr(cells).encode())
 
     @hydra.main(str(CONF), "config", version_base="1.3")
     def job(config: DictConfig) -> None:
@@ -114,8 +114,8 @@ def _finished_earlier(cell: Path, job: NetworkJob, images: ImageSet) -> str | No
 
     for note in cell.glob("*.json"):
         with suppress(InputError):
-            result = Result.read(read_model(note, _FinishedCell).folder / RESULT_FILE)
-            if is_result_of(result, job, images):
+            result = Result.read(file := read_model(note, _FinishedCell).folder / RESULT_FILE)
+            if is_result_of(result, job, images, file.stat().st_mtime):
                 return result.status
     return None
 

@@ -47,7 +47,7 @@ class PotentialSettings(BaseModel, extra="allow"):
         return self.config().model_dump()
 
     def build(self) -> Potential:
-        return build(PotentialConfig(name=self.name, **self.arguments))
+        return build({"name": self.name, **self.arguments})
 
     def rename_if_changed(self) -> None:
         """With potential.q=4, l2 is no longer l2."""

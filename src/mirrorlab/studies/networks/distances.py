@@ -25,5 +25,5 @@ def distances(
         begins = [p.detach() for p in start.parameters()]
         for name in potentials if seed == run.seed else [own]:
             psi = MatricesOnly(potentials[name]) if run.train.matrices_only else potentials[name]
-            rows.append(Distance(own, run.seed, name, seed, distance(psi, run.train.scaled, ends, begins)))
+            rows.append(Distance(own, run.seed, name, seed, distance(psi, bool(run.train.scaled), ends, begins)))
     return rows

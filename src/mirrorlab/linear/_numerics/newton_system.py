@@ -109,8 +109,8 @@ class NewtonSolver:
         columns, slopes = self.system.in_border, self.curvature.slopes
         if slopes is not None or not len(columns):
             return np.diag([] if slopes is None else 1 / np.fmax(slopes[columns], 1e-30 * slopes.max() or 1e-100))
-        matrix = self.curvature.times(identity := np.eye(len(columns)))
-        return _or_nan(cholesky_solver(matrix + np.diag(1e-10 * matrix.diagonal() + 1e-100)))(identity)
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.curvature.times(np.eye(len(columns)))))
+        return vectors / np.fmax(values, 1e-12 * abs(values[-1]) or 1e-100) @ vectors.T
 
     def _bordered(self, divide: Solver, coupling: Vector) -> Solver:
         """The stacked system's solver, given M⁻¹ and borderᵀ·M⁻¹·border."""

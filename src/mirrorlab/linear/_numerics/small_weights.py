@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mirrorlab.linear._numerics.arrays import Vector, norm
 from mirrorlab.linear._numerics.features import column_sizes, stored, typical
 from mirrorlab.linear._numerics.rowspace import EMPTY
-from mirrorlab.linear._numerics.sparse_rows import independent_columns
+from mirrorlab.linear._numerics.sparse_rows import of_independent_columns
 from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
 from mirrorlab.potentials import Spectral
 
@@ -51,8 +51,12 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
     order = np.argsort(doubts)
     hidden = np.zeros_like(free)
     hidden[order] = ~(np.cumsum(np.square(doubts[order] / allowed)) <= 1)
-    if independent_columns(system.X, hidden):
-        return point
+    tolerable = NEAR_LIMIT / _NEGLIGIBLE * allowed
+    if rows := of_independent_columns(system.X, hidden):
+        # These weights make up for the errors of the others, which small columns magnify.
+        signs = np.random.default_rng(0).choice([-1, 1], len(doubts))
+        inherited = rows.shortest(rows.target(system.X @ np.where(hidden, 0, signs * doubts)))
+        return point if norm(np.minimum(np.abs(inherited), doubts[hidden])) <= tolerable else None
     if hidden.sum() < free.sum() and not isinstance(system.maps.psi, Spectral):  # it couples all the features
         part = system.restricted(hidden.astype(float), point.w)
         found = method(part)
@@ -60,7 +64,7 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
         if fitted and (limit := _resolve(part, found, method, allowed, hidden)) is not None:
             w, z = (np.where(hidden, new.T, old.T).T for new, old in zip(limit[:2], point[:2], strict=True))
             return Iterate(w, z)
-    return point if norm(doubts) <= NEAR_LIMIT / _NEGLIGIBLE * allowed else None
+    return point if norm(doubts) <= tolerable else None
 
 
 def _doubts(system: System, point: Iterate) -> Vector:

@@ -25,11 +25,13 @@ def row_space(X: Matrix) -> RowSpace:
     return TallSparseRows(X) if X.shape[1] <= min(X.shape[0] - 1, FEW_FEATURES) else WideSparseRows(X)
 
 
-def independent_columns(X: Matrix, chosen: NDArray[np.bool_]) -> bool:
+def of_independent_columns(X: Matrix, chosen: NDArray[np.bool_]) -> RowSpace | None:
+    """The row space of the chosen columns alone, or None if they are dependent."""
     if (count := int(chosen.sum())) > X.shape[0]:
-        return False
+        return None
     columns = Centred(X.uncentred[:, chosen]) if isinstance(X, Centred) else X[:, chosen]
-    return len((dense_row_space if isinstance(X, np.ndarray) else TallSparseRows)(columns).basis) == count
+    rows = dense_row_space(columns) if isinstance(X, np.ndarray) else TallSparseRows(columns)
+    return rows if len(rows.basis) == count else None
 
 
 class TallSparseRows(RowSpace):

@@ -62,7 +62,10 @@ class _Run:
         if self.batch_size < len(self.everyone) and self.softness is None and system.consistent:
             yield from self._kaczmarz_epochs()
         idle, rate, slow = 0, 0.0, self.softness is not None
-        while self.least > system.tolerance and idle < _PATIENCE:
+        # The weights of very small columns magnify the residual, so with those it goes on while that is easy.
+        shares = system.rounding(100.0)
+        strict = system.tolerance * shares.min(initial=1, where=shares > 0)
+        while self.least > strict and idle < (_PATIENCE if self.least > system.tolerance else 3):
             before, least, start = norm(self.residual), self.least, self.w
             if self.gradual:
                 rate = rate or self._first_rate()
@@ -115,7 +118,7 @@ class _Run:
             self.slack = self.slack + length / system.regularization * multipliers
         rounding, negligible = self._rounding(), 0.1 * system.tolerance * norm(self.w)
         if self.aim is not None and self.slopes is not None and self.slopes.max() * rounding > negligible:
-            self.z = self.maps.snap(self.z, self.aim, rounding)
+            self.z = self.maps.snap(self.z, self.aim, system.rounding(rounding))
             self.w = self.maps.inverse(self.z)
         self._measure()
         return length, length * multipliers

@@ -87,7 +87,7 @@ class Maps:
         usable = (chords > 0) & (np.abs(aim - w) > 1e-6 * np.abs(w))
         return Curvature.of_slopes(np.fmin(np.where(usable, chords, self.slopes(z)), np.abs(aim).max() / rounding))
 
-    def snap(self, z: Vector, aim: Vector, rounding: float) -> Vector:
+    def snap(self, z: Vector, aim: Vector, rounding: Vector) -> Vector:
         """Where rounding error in z spans many w, as it does near 0 for a large q, the z of the weight aimed at."""
         aimed = self.mirror(aim)
         return np.where(np.abs(aimed - z) < rounding, aimed, z)

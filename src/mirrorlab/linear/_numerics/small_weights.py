@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.linear._numerics.arrays import Vector, norm
-from mirrorlab.linear._numerics.features import column_sizes, stored, typical
-from mirrorlab.linear._numerics.rowspace import EMPTY
+from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import of_independent_columns
 from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
 from mirrorlab.potentials import Spectral
@@ -45,7 +44,10 @@ def resolve_small_weights(system: System, point: Iterate, method: Method) -> Ite
 
 def _resolve(system: System, point: Iterate, method: Method, allowed: float, free: NDArray[np.bool_]) -> Iterate | None:
     """Only the `free` features are still in doubt."""
-    doubts = _doubts(system, point)
+    # Taking off a combination of X's own rows first shows the rounding in the basis too.
+    moved = point.z - system.z0
+    stray = system.rows.outside(moved - system.X.T @ system.rows.multipliers(moved))
+    doubts = _doubts(system, point, np.abs(stray))
     if norm(doubts) <= allowed:
         return point
     order = np.argsort(doubts)
@@ -53,10 +55,8 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
     hidden[order] = ~(np.cumsum(np.square(doubts[order] / allowed)) <= 1)
     tolerable = NEAR_LIMIT / _NEGLIGIBLE * allowed
     if rows := of_independent_columns(system.X, hidden):
-        # These weights make up for the errors of the others, which small columns magnify.
-        signs = np.random.default_rng(0).choice([-1, 1], len(doubts))
-        inherited = rows.shortest(rows.target(system.X @ np.where(hidden, 0, signs * doubts)))
-        return point if norm(np.minimum(np.abs(inherited), doubts[hidden])) <= tolerable else None
+        error = np.minimum(np.abs(_inherited(system, point, stray, hidden, rows)).T, doubts[hidden])
+        return point if norm(error) <= tolerable else None
     if hidden.sum() < free.sum() and not isinstance(system.maps.psi, Spectral):  # it couples all the features
         part = system.restricted(hidden.astype(float), point.w)
         found = method(part)
@@ -67,14 +67,21 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
     return point if norm(doubts) <= tolerable else None
 
 
-def _doubts(system: System, point: Iterate) -> Vector:
-    """How far each feature's weights could move, given the error in z."""
-    w, z, _ = point
-    moved, rows, sizes = z - system.z0, system.rows, column_sizes(stored(system.X))
-    shares = np.where(sizes > EMPTY * typical(sizes), np.minimum(sizes / typical(sizes), 1), 0)
-    # Taking off a combination of X's own rows first shows the rounding in the basis too.
-    stray = np.abs(rows.outside(moved - system.X.T @ rows.multipliers(moved)))
-    error = stray + (stray.max() + _ROUNDING * np.abs(moved).max()) * (np.ones_like(z).T * shares).T
+def _inherited(system: System, point: Iterate, stray: Vector, hidden: NDArray[np.bool_], rows: RowSpace) -> Vector:
+    """The error of the hidden weights, which make up for the residual and for the errors of the others.
+
+    `rows` is the row space of their columns. Columns that are small beside the rest magnify both.
+    """
+    corrected = point.z - stray + system.X.T @ rows.multipliers(stray[hidden])
+    w = np.where(hidden, point.w.T, system.maps.inverse(corrected).T).T
+    left = system.X @ (point.w - w) if system.regularization else system.rows.loadings @ system.residual(w)
+    return rows.shortest(rows.target(left))
+
+
+def _doubts(system: System, point: Iterate, stray: Vector) -> Vector:
+    """How far each feature's weights could move, given the part of z that is off the row space."""
+    (w, z, _), moved = point, point.z - system.z0
+    error = stray + system.rounding(stray.max() + _ROUNDING * np.abs(moved).max())
     error *= np.random.default_rng(0).choice([-1, 1], z.shape)  # a potential that couples weights may ignore a pattern
     doubts = np.maximum(np.abs(system.maps.inverse(z + error) - w), np.abs(system.maps.inverse(z - error) - w))
     return np.nan_to_num(doubts.reshape(len(w), -1).max(axis=1), nan=np.inf)

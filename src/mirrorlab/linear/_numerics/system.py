@@ -10,9 +10,10 @@ from scipy.sparse.linalg import aslinearoperator
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, same_kind
-from mirrorlab.linear._numerics.features import scaled_columns, stored
+from mirrorlab.linear._numerics.features import column_sizes, scaled_columns, stored, typical
 from mirrorlab.linear._numerics.losses import SQUARED, Loss
 from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.rowspace import EMPTY
 from mirrorlab.linear._numerics.sparse_rows import WideSparseRows, least_squares, row_space
 from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
@@ -60,6 +61,8 @@ class System:
 
     def _set_equations(self, X: Matrix, y: Vector) -> None:
         self.X, self.y, self.rows = X, y, row_space(X)
+        sizes = column_sizes(stored(X))
+        self._shares = np.where(sizes > EMPTY * typical(sizes), np.minimum(sizes / typical(sizes), 1), 0)
         self.size = norm(y) or norm(abs(stored(X)) @ np.abs(self.w0)) or 1.0
         # The slacks make any y consistent, which saves sparse rows a least-squares fit.
         as_it_is = self.regularization and isinstance(self.rows, WideSparseRows)
@@ -101,6 +104,10 @@ class System:
         part.w0 = self.maps.inverse(part.z0)
         part._set_equations(X, X @ w)
         return part
+
+    def rounding(self, error: float) -> Vector:
+        """Each weight's share of a rounding error in z, which is less where its column is small."""
+        return error * self._shares.reshape(-1, *[1] * (self.y.ndim - 1))
 
     def misfit(self) -> Vector:
         """The residuals that even the fits leave."""

@@ -92,7 +92,9 @@ def classify(
 class _Run:
     def __init__(self, X: Matrix, loss: NormalizedLoss, maps: Maps, tol: float) -> None:
         self.loss, self.maps, self.tol, self.everyone = loss, maps, tol, np.arange(X.shape[0])
-        self.X, self.offsets = without_offsets(X) if loss.intercept else (X, np.zeros(X.shape[1], np.float64))
+        self.X, self.offsets = X, np.zeros(maps.shape)
+        if loss.intercept:
+            self.X, self.offsets = without_offsets(X)
         self.stepper, self.sizes = ImplicitStep(self.X, maps, loss), column_sizes(self.X)
         self.point = self.stepper.at_dual(maps.start(None)[1])
         self.total = 0.0  # of the samples' multipliers in z

@@ -31,7 +31,7 @@ def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
                 break
             if easy.overlaps(point.alpha):
                 return Outcome(None, math.inf, done)
-    best, least, idle, last = None, math.inf, 0, 0.0
+    best, least, idle, last = None, math.inf, 0, np.zeros(problem.maps.shape)
     for done, (point, scores) in enumerate(_iterates(problem)):
         if problem.overlaps(point.alpha):
             break

@@ -61,18 +61,21 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
         if held is not None:
             X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
         centre, level = X.mean(axis=0) * self.fit_intercept, y.mean(axis=0) * self.fit_intercept
-        data, psi = (centred(X), centred(y, like=X)) if self.fit_intercept else (X, y), self._potential()
+        rows, targets = (centred(X), centred(y, like=X)) if self.fit_intercept else (X, y)
+        psi = self._potential()
         if held is not None:
 
             def validation_error(w: Vector, _: float) -> float:
                 return float(np.mean((X_held @ w + (level - centre @ w) - y_held) ** 2))
 
             stopping = EarlyStopping(validation_error, self.n_iter_no_change, self.max_iter, _PLATEAU)
-            fit = stopping.choose(_as_fit(solve(*data, psi, max_iter=self.max_iter, callback=stopping, gradual=True)))
+            fit = stopping.choose(
+                _as_fit(solve(rows, targets, psi, max_iter=self.max_iter, callback=stopping, gradual=True))
+            )
         elif self.alpha:
-            fit = _as_fit(solve(*data, psi, max_iter=self.max_iter, regularization=1 / self.alpha))
+            fit = _as_fit(solve(rows, targets, psi, max_iter=self.max_iter, regularization=1 / self.alpha))
         else:
-            fit = _as_fit(project(*data, psi, max_iter=self.max_iter))
+            fit = _as_fit(project(rows, targets, psi, max_iter=self.max_iter))
         return fit._replace(intercept=level - centre @ fit.w)
 
 

@@ -132,7 +132,6 @@ class MirrorModel(BaseEstimator):  # type: ignore[misc]
         require(isinstance(share, Real) and 0 < float(share) < 1, "validation_fraction", share, "between 0 and 1")
         alpha: Any = self.alpha
         require(isinstance(alpha, Real) and 0 <= float(alpha) < math.inf, "alpha", alpha, "finite and at least 0")
-        require(not (alpha and self.early_stopping), "alpha", alpha, "0 with early_stopping, which takes its place")
         require(
             isinstance(self._potential(), Potential), "potential", self.potential, "a Potential, such as PNorm(1.1)"
         )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, require
 from mirrorlab.linear._numerics.arrays import Matrix, Vector
 from mirrorlab.linear._numerics.features import centred
 from mirrorlab.linear._numerics.margins import normalized_margin
@@ -45,6 +45,7 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
         """Early stopping holds out the rows of a group together. By default, a group is the copies of a row."""
         rows, labels = self._training_data(X, y)
         check_classification_targets(labels)
+        require(not (self.alpha and self.early_stopping), "alpha", self.alpha, "0 when a classifier stops early")
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if (count := len(self.classes_)) < 2:
             raise InputError(f"a classifier needs two classes or more, and y has only one class: {self.classes_[0]}")

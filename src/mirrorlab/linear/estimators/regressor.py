@@ -1,5 +1,6 @@
 """Linear regression for scikit-learn."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -62,18 +63,17 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
             X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
         centre, level = X.mean(axis=0) * self.fit_intercept, y.mean(axis=0) * self.fit_intercept
         rows, targets = (centred(X), centred(y, like=X)) if self.fit_intercept else (X, y)
-        psi = self._potential()
+        psi, regularization = self._potential(), 1 / self.alpha if self.alpha else None
+        run = partial(solve, rows, targets, psi, max_iter=self.max_iter, regularization=regularization)
         if held is not None:
 
             def validation_error(w: Vector, _: float) -> float:
                 return float(np.mean((X_held @ w + (level - centre @ w) - y_held) ** 2))
 
             stopping = EarlyStopping(validation_error, self.n_iter_no_change, self.max_iter, _PLATEAU)
-            fit = stopping.choose(
-                _as_fit(solve(rows, targets, psi, max_iter=self.max_iter, callback=stopping, gradual=True))
-            )
+            fit = stopping.choose(_as_fit(run(callback=stopping, gradual=True)))
         elif self.alpha:
-            fit = _as_fit(solve(rows, targets, psi, max_iter=self.max_iter, regularization=1 / self.alpha))
+            fit = _as_fit(run())
         else:
             fit = _as_fit(project(rows, targets, psi, max_iter=self.max_iter))
         return fit._replace(intercept=level - centre @ fit.w)

@@ -61,9 +61,11 @@ def train(model, optimizer, steps=3, after=lambda: None):
     return torch.cat([p.detach().flatten() for p in model.parameters()])
 
 
-@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("back_end", [*BACK_ENDS, pytest.param(("cpu", None), id="laid out as for a GPU")])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_potential_follows_a_float64_loop_through_an_edit(family, back_end):
+def test_every_potential_follows_a_float64_loop_through_an_edit(family, back_end, monkeypatch):
+    if back_end == ("cpu", None):
+        monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: True)
     (psi, mirror, inverse), (device, fused) = FAMILIES[family], back_end
     p = weights(start(), device=device)
     optimizer, velocity = SMD([p], 0.02, psi, 0.9, True, 0.1, fused), 0

@@ -94,6 +94,9 @@ def test_another_potential_and_start_minimize_the_stated_objective():
         lambda guess, y: 0.5 * (y - guess) * (y - guess),
         lambda guess, y: mse_loss(guess, y, reduction="none") / 2,
         lambda guess, y: (guess - y)[:, None].square().sum(1) / 2,
+        lambda guess, y: (guess - y).abs() ** 2 / 2,
+        lambda guess, y: (guess - y)[:, None].norm(dim=1).square() / 2,
+        lambda guess, y: (1 + y.abs()) * (guess - y) * (guess - y) / (2 + 2 * y.abs()),
     ],
 )
 def test_a_squared_error_that_is_given_unsigned_reaches_ridge_under_momentum(loss):

@@ -31,6 +31,11 @@ def test_live_groups_are_plain_data_that_can_be_saved_and_put_back(psi):
     assert feed(first, GRADIENTS).tolist() == feed(second, GRADIENTS).tolist() == feed(third, GRADIENTS).tolist()
 
 
+def test_code_that_walks_nested_data_can_rebuild_a_groups_potential():
+    described = SMD([weights()], potential=PNorm(3)).param_groups[0]["potential"]
+    assert type(described)(described.items()) == {"name": "PNorm", "q": 3}
+
+
 def test_a_potential_in_a_group_can_be_read_but_not_edited_in_place():
     [group] = SMD([weights()], potential=PNorm(3)).param_groups
     assert group["potential"].q == 3

@@ -8,7 +8,7 @@ import torch
 from references import feed, mirror_descent, relative_error
 from torch import nn
 
-from mirrorlab import SMD, ElasticNet, Hypentropy, PNorm
+from mirrorlab import SMD, ElasticNet, Grouped, Hypentropy, PNorm, Spectral
 from mirrorlab.errors import InputError
 from mirrorlab.optim.starts import ADAPTER_SIZE
 
@@ -33,7 +33,7 @@ def layer(seed, size=0.05):
     return model
 
 
-@pytest.mark.parametrize("psi", [PNorm(10), PNorm(4), Hypentropy(100)], ids=repr)
+@pytest.mark.parametrize("psi", [PNorm(10), PNorm(4), Hypentropy(100), Grouped(PNorm(10))], ids=repr)
 def test_the_default_rate_is_refused_where_it_would_throw_the_weights_away(psi):
     model = layer(0)
     with pytest.raises(InputError, match=r"default lr .* scaled=True .* reach"):
@@ -45,6 +45,11 @@ def test_the_default_rate_is_refused_where_it_would_throw_the_weights_away(psi):
 @pytest.mark.parametrize("psi", [PNorm(1.5), ElasticNet(0.5)], ids=repr)
 def test_the_default_rate_serves_a_potential_that_moves_no_further_than_sgd(psi):
     assert 0 < push(SMD(layer(0).parameters(), potential=psi), size=0.01)[0] < 3e-4
+
+
+@pytest.mark.parametrize(("q", "size"), [(1.1, 1.0), (3, 0.001)])
+def test_a_gain_of_one_or_a_small_bias_does_not_rule_out_the_default_rate(q, size):
+    assert push(SMD([nn.Parameter(torch.full((4,), size))], potential=PNorm(q)))[0] > 0
 
 
 @pytest.mark.parametrize(("q", "deviation"), [(1.1, 0), (1.1, 0.0023), (1.02, 0.0023), (10, 0), (10, 0.0023)])
@@ -79,6 +84,29 @@ def test_newly_loaded_weights_train_as_under_a_new_optimizer(settings, history, 
     load(model, other)
     push(optimizer, 5), push(SMD(other.parameters(), potential=PNorm(10), **settings), 5)
     assert torch.equal(model.weight, other.weight)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_weights_that_come_back_after_a_swap_for_their_average_are_not_new(memory_format):
+    torch.manual_seed(0)
+    start = torch.randn(8, 8, 3, 3)
+    swapped, twin = nn.Parameter(start.clone()), nn.Parameter(start.clone())
+    optimizers = [SMD([p], **FINE_TUNING) for p in (swapped, twin)]
+    push(optimizers[0], 3), push(optimizers[1], 3)
+    backup = swapped.data.clone(memory_format=memory_format)
+    swapped.data.mul_(0.5)
+    swapped.data = backup
+    push(optimizers[0], 3), push(optimizers[1], 3)
+    torch.testing.assert_close(swapped, twin)
+
+
+def test_a_group_that_stays_at_rate_0_keeps_its_state_from_step_to_step():
+    frozen = layer(0).weight
+    optimizer = SMD([{"params": [frozen], "lr": 0.0}, {"params": [layer(1).weight]}], **FINE_TUNING)
+    push(optimizer)
+    dual = optimizer.state[frozen]["dual"]
+    assert push(optimizer, 2)[0] == 0
+    assert optimizer.state[frozen]["dual"] is dual
 
 
 def test_a_step_at_rate_0_fixes_nothing():
@@ -128,7 +156,9 @@ def test_a_sparse_change_returns_to_the_start_exactly():
     assert torch.equal(model.weight, layer(0).weight)
 
 
-@pytest.mark.parametrize("psi", [PNorm(1.1), PNorm(1.7), Hypentropy(0.1)], ids=repr)
+@pytest.mark.parametrize(
+    "psi", [PNorm(1.1), PNorm(1.7), Hypentropy(0.1), Grouped(PNorm(1.1)), Spectral(PNorm(1.5))], ids=repr
+)
 def test_reach_is_refused_where_a_change_would_run_away(psi):
     with pytest.raises(InputError, match="speeds up"):
         SMD(layer(0).parameters(), potential=psi, reach=0.01)
@@ -147,6 +177,22 @@ def test_both_factors_of_pefts_lora_are_found_with_no_names():
         expected = 0.01 * ADAPTER_SIZE / p.shape[1] ** 0.5 * 9 ** (1 / 8)
         assert optimizer.state[p]["scale"].item() == pytest.approx(expected)
     assert [tuple(p.shape) for p in trained] == [(4, 40), (20, 4)]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "are_adapters"),
+    [
+        (4 * [(4, 64), (64, 4)] + [(2, 64)], True),
+        (4 * [(256, 64), (64, 256)], False),  # a stack of perceptrons
+        (4 * [(4, 64), (64, 4), (64, 64)], False),  # squeeze and excitation
+    ],
+)
+def test_saved_adapters_train_on_as_new_ones_do_and_bottlenecks_are_no_adapters(shapes, are_adapters):
+    params = [nn.Parameter(torch.full(shape, 0.05)) for shape in shapes]
+    push(optimizer := SMD(params, **FINE_TUNING))
+    for p in params[:8]:
+        size = ADAPTER_SIZE / p.shape[1] ** 0.5 if are_adapters else 0.05
+        assert optimizer.state[p]["scale"].item() == pytest.approx(0.01 * size * 9 ** (1 / 8), rel=1e-5)
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -1,5 +1,6 @@
 """Presents parameters to the update as flat slots: a large one where it lies, and small ones joined in a bundle."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
@@ -11,6 +12,7 @@ from torch import Tensor
 from mirrorlab.optim.rule import Slot
 
 _PER_WEIGHT = ("dual", "momentum_buffer", "origin")
+_ALIGNMENT = 64  # in weights. A compiled GPU kernel copies any tensor that does not start at a multiple of 16 bytes
 
 
 class Limits(NamedTuple):
@@ -27,19 +29,19 @@ class Single:
     def __init__(self, index: int, slot: Slot, piece: int | None) -> None:
         w = slot.weights
         self.index, self.order = index, memory_order(w)
-        self.count = piece and -(-w.numel() // piece)
+        self.length = piece and _rounded_up(math.ceil(w.numel() / math.ceil(w.numel() / piece)), _ALIGNMENT)
         tensors = {"weights": w, **_state_of(slot)}
         for tensor in _state_of(slot).values():
-            if self.count and not tensor.permute(self.order).is_contiguous():
+            if self.length and not tensor.permute(self.order).is_contiguous():
                 tensor.data = torch.empty_like(w, dtype=tensor.dtype).copy_(tensor)
         pieces = zip(*map(self._cut, tensors.values()), strict=True)
         self.slots = [Slot(scale=slot.scale, **dict(zip(tensors, parts, strict=True))) for parts in pieces]
 
     def _cut(self, tensor: Tensor) -> list[Tensor]:
-        if not self.count:
+        if not self.length:
             return [tensor.detach()]
         # Detached, because the compiler would specialize on the shape of the tensor that a view is of.
-        return [part.detach() for part in tensor.permute(self.order).reshape(-1).chunk(self.count)]
+        return [part.detach() for part in tensor.permute(self.order).reshape(-1).split(self.length)]
 
     def visit(self, grads: list[Tensor]) -> Iterator[tuple[Slot, Tensor]]:
         """Each slot with its gradient."""
@@ -55,7 +57,7 @@ class Bundle:
     def __init__(self, members: dict[int, Slot], scratch: tuple[Tensor, Tensor], row: int) -> None:
         slots = list(members.values())
         self.indices, self.weights = list(members), [slot.weights for slot in slots]
-        sizes = [_padded(w, row) for w in self.weights]
+        sizes = [_rounded_up(w.numel(), row) for w in self.weights]
         *starts, total = accumulate(sizes, initial=0)
         # A GPU copies a whole list in one launch only if each pair has the same strides.
         strides = [(w if is_dense(w) else torch.empty_like(w)).stride() for w in self.weights]
@@ -94,7 +96,7 @@ def cut_and_join(slots: list[Slot], limits: Limits, grad_dtype: torch.dtype) -> 
     sizes: Counter[int] = Counter()
     apart = []
     for index, slot in enumerate(slots):
-        size = _padded(slot.weights, limits.row)
+        size = _rounded_up(slot.weights.numel(), limits.row)
         # Parameters that share memory take turns, or writing one back would undo the other's step.
         if size > limits.small or index in overlapping:
             apart.append(index)
@@ -106,7 +108,7 @@ def cut_and_join(slots: list[Slot], limits: Limits, grad_dtype: torch.dtype) -> 
 
     # A parameter with gaps in its memory has no flat view, so it is copied as a bundle of one.
     gapped = {index for index in apart if not is_dense(slots[index].weights)}
-    most = max([0, *sizes.values(), *(_padded(slots[index].weights, limits.row) for index in gapped)])
+    most = max([0, *sizes.values(), *(_rounded_up(slots[i].weights.numel(), limits.row) for i in gapped)])
     scratch = slots[0].weights.new_zeros(most), slots[0].weights.new_zeros(most, dtype=grad_dtype)
     blocks: list[Single | Bundle] = [Bundle(members, scratch, limits.row) for members in bundles]
     for i in apart:
@@ -127,8 +129,8 @@ def _state_of(slot: Slot) -> dict[str, Tensor]:
     return {name: tensor for name in _PER_WEIGHT if (tensor := getattr(slot, name)) is not None}
 
 
-def _padded(tensor: Tensor, row: int) -> int:
-    return -(-tensor.numel() // row) * row
+def _rounded_up(size: int, unit: int) -> int:
+    return math.ceil(size / unit) * unit
 
 
 def _overlapping(tensors: list[Tensor]) -> set[int]:

@@ -5,12 +5,13 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from mirrorlab.errors import InputError, require
 from mirrorlab.optim.sharding import is_sharded
 from mirrorlab.potentials import Potential, rebuild
-from mirrorlab.potentials.base import step_gain
+from mirrorlab.potentials.matrices import MatrixPotential
 
 Group = dict[str, Any]
 
@@ -23,6 +24,10 @@ class Described(dict[str, Any]):
     """
 
     potential: Potential
+
+    def __new__(cls, source: Any) -> Any:
+        """Code that walks nested data makes its copy with `type(data)(items)`, and gets plain data."""
+        return super().__new__(cls) if isinstance(source, Potential) else dict(source)
 
     def __init__(self, potential: Potential) -> None:
         super().__init__(potential.describe())
@@ -70,6 +75,25 @@ class Geometry(NamedTuple):
 
     def describe(self) -> dict[str, Any]:
         return self._asdict() | {"potential": self.potential.describe()}
+
+
+def is_idle(group: Group) -> bool:
+    """Whether the rate is 0. One that lies on a GPU is not read, as the host would have to wait for it."""
+    lr = group["lr"]
+    return (not isinstance(lr, Tensor) or lr.is_cpu) and bool(lr == 0)
+
+
+def step_gain(psi: Potential, size: float) -> float:
+    """1/ψ'' at a weight of this size: how many times as far it moves as under SGD. NaN unless ψ is separable.
+
+    For a potential of matrices, the size is that of what it measures: a row's length, or a singular value.
+    """
+    while isinstance(psi, MatrixPotential):
+        psi = psi.potential
+    if not psi.separable:
+        return math.nan
+    near = torch.tensor([size, 1.001 * size], dtype=torch.float64)
+    return float(near.diff() / psi.for_step(float).mirror(near).diff())
 
 
 def check_settings(group: Group) -> None:

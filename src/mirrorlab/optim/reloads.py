@@ -25,7 +25,7 @@ class ReloadDetector:
     def __init__(self, params: list[Tensor]) -> None:
         self.params, self.sharded = params, any(map(is_sharded, params))
         self.weights = [local(p).detach() for p in params]
-        self.samples = [_sample(w) for w in self.weights]
+        self.samples = [_sample(w, w) for w in self.weights]
         self.remember()
 
     def remember(self) -> None:
@@ -38,8 +38,8 @@ class ReloadDetector:
         look = written if self.sharded else written or moved or not on_accelerator(device)
         if not look or is_capturing(device):
             return []
-        now = torch.cat(self.samples)
-        if not (self.sharded or moved) and torch.equal(now, self.remembered):
+        now = torch.cat([*map(_sample_of_moved, self.params, self.weights)] if moved else self.samples)
+        if not self.sharded and not moved and torch.equal(now, self.remembered):
             return []
 
         sizes = [len(sample) for sample in self.samples]
@@ -48,22 +48,20 @@ class ReloadDetector:
         if self.sharded:
             votes = sum_over_processes(votes, next(filter(is_sharded, self.params)))
         tallies = zip(self.params, self.weights, votes.tolist(), strict=True)
-        return [p for p, old, vote in tallies if vote > 0 or (moved and _assigned_other_weights(p, old))]
+        return [p for p, old, vote in tallies if vote > 0 or local(p).shape != old.shape]
 
 
-def _sample(w: Tensor) -> Tensor:
-    """A view of a few weights from the middle of the tensor's memory."""
-    flat = w.permute(memory_order(w)).view(-1) if is_dense(w) else w[(0,) * (w.ndim - 1)]
+def _sample(w: Tensor, like: Tensor) -> Tensor:
+    """A few weights, from the places that lie in the middle of the memory of `like`. Of `like` itself, a view."""
+    flat = w.permute(memory_order(like)).reshape(-1) if is_dense(like) else w[(0,) * (w.ndim - 1)]
     return flat[max(0, len(flat) - _SAMPLE_SIZE) // 2 :][:_SAMPLE_SIZE]
+
+
+def _sample_of_moved(p: Tensor, old: Tensor) -> Tensor:
+    """After `p.data = ...`, or a move to another device, type or layout."""
+    return _sample(local(p) if local(p).shape == old.shape else old, old).to(old)
 
 
 def _votes(old: Tensor, new: Tensor) -> Tensor:
     """1 for each weight that is another weight now, and −1 for one that is near its old value, or pruned."""
     return torch.where(((new - old).abs() > _FAR * old.abs()) & (new != 0), 1.0, -1.0).float()
-
-
-def _assigned_other_weights(p: Tensor, old: Tensor) -> bool:
-    """After `p.data = ...`, as opposed to a move to another device, type or layout."""
-    if is_sharded(p) or p.data_ptr() == old.data_ptr():
-        return False
-    return p.shape != old.shape or bool(_votes(old.to(p), p).sum() > 0)

@@ -6,7 +6,6 @@ move RMD's limit. So the sign is read back from the operations that autograd rec
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mirrorlab.errors import InputError
@@ -38,8 +37,9 @@ def _error_under_square(losses: Tensor) -> Tensor | None:
         if name == "MseLoss":
             return node._saved_self - node._saved_target
         if name == "Pow" and node.name().endswith("0") and node._saved_exponent == 2:
-            return node._saved_self
-        if name == "Mul" and len(inputs) == 2 and _proportional(node._saved_self, node._saved_other):
+            base: Any = inputs[0]  # in |e|² and ‖e‖², the error lies one operation further down
+            return (base if base.name().startswith(("Abs", "LinalgVectorNorm")) else node)._saved_self
+        if name == "Mul" and len(inputs) == 2 and _is_square(node._saved_self, node._saved_other):
             return node._saved_self
         if name in _OTHER_ERRORS:
             raise InputError(
@@ -50,5 +50,6 @@ def _error_under_square(losses: Tensor) -> Tensor | None:
     return None
 
 
-def _proportional(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and torch.allclose(a * b.norm(), b * a.norm(), rtol=1e-4, atol=0)
+def _is_square(a: Tensor, b: Tensor) -> bool:
+    """Whether a·b is (c·e)·e with weights c ≥ 0. Where no factor is negative, there is no sign to recover."""
+    return a.shape == b.shape and bool((a < 0).any() and (a * b >= 0).all())

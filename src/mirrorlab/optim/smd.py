@@ -14,7 +14,7 @@ from mirrorlab import migrations
 from mirrorlab.errors import InputError
 from mirrorlab.optim import starts
 from mirrorlab.optim.batch import is_capturing
-from mirrorlab.optim.groups import Described, Geometry, Group, as_potential, check_parameter, check_settings
+from mirrorlab.optim.groups import Described, Geometry, Group, as_potential, check_parameter, check_settings, is_idle
 from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.state import FROM_THE_WEIGHTS, carry_over, forget_start, own_memory
 from mirrorlab.potentials import Number, PNorm, Potential
@@ -100,7 +100,7 @@ class SMD(Optimizer):
     def _forget_layouts(self) -> None:
         self._layouts: dict[int, Layout] = {}
         self._state_seen: list[object] = []
-        self._made_while_idle: list[tuple[Tensor, str]] = []
+        self._made_while_idle: dict[int, list[tuple[Tensor, str]]] = {}  # by group: the state made at rate 0
 
     def add_param_group(self, param_group: Group) -> None:
         check_settings(self.defaults | param_group)
@@ -170,7 +170,7 @@ class SMD(Optimizer):
             params = [p for p in group["params"] if p.grad is not None]
             if index not in self._layouts or not self._layouts[index].serves(group, params):
                 self._layouts.pop(index, None)
-                self._layouts[index] = self._lay_out(group, params)
+                self._layouts[index] = self._lay_out(index, group, params)
                 self._state_seen = self._state_values()
             layouts.append(self._layouts[index])
         return layouts
@@ -178,9 +178,10 @@ class SMD(Optimizer):
     def _drop_outdated_state(self) -> None:
         """Forget what was taken from weights that have since been replaced, and any layout of other tensors."""
         # Checkpointing tools create state with a step at rate 0, often before the weights are loaded.
-        while self._made_while_idle:
-            p, name = self._made_while_idle.pop()
-            self.state[p].pop(name, None)
+        for index, group in enumerate(self.param_groups):
+            if index in self._made_while_idle and not is_idle(group):
+                for p, name in self._made_while_idle.pop(index):
+                    self.state[p].pop(name, None)
         for index, layout in list(self._layouts.items()):
             if moved := layout.has_moved():
                 del self._layouts[index]
@@ -194,7 +195,7 @@ class SMD(Optimizer):
     def _state_values(self) -> list[object]:
         return [*chain.from_iterable(map(dict.values, self.state.values()))]
 
-    def _lay_out(self, group: Group, params: list[Tensor]) -> Layout:
+    def _lay_out(self, index: int, group: Group, params: list[Tensor]) -> Layout:
         if params and is_capturing(params[0].device):
             raise RuntimeError("before capturing a CUDA graph, take two steps with the gradients that it will have")
         geometry, stepping = Geometry.of(group), set(params)
@@ -208,19 +209,19 @@ class SMD(Optimizer):
             if p in self.state and p not in stepping:
                 own_memory(self.state[p])
 
-        lr = group["lr"]
-        if (not isinstance(lr, Tensor) or lr.is_cpu) and lr == 0:
-            self._made_while_idle += [(p, key) for p in params for key in FROM_THE_WEIGHTS if key not in self.state[p]]
+        if is_idle(group):
+            made = [(p, key) for p in params for key in FROM_THE_WEIGHTS if key not in self.state[p]]
+            self._made_while_idle.setdefault(index, []).extend(made)
         else:
             self._check_start(group, params)
-        if geometry.scaled:
-            unscaled = [p for p in params if "scale" not in self.state[p]]
+        if geometry.scaled and (unscaled := [p for p in params if "scale" not in self.state[p]]):
             for p, scale in zip(unscaled, self._first_scales(unscaled, geometry), strict=True):
                 self.state[p]["scale"] = scale
         return Layout(group, params, self.state)
 
     def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
-        return starts.scales_for(params, geometry, self._new)
+        trained = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
+        return starts.scales_for(params, geometry, self._new, starts.adapters(trained) if geometry.reach else ())
 
     def _carry_over(self, p: Tensor, old: Geometry, new: Geometry) -> None:
         """The group's potential, `scaled` or `reach` has changed. Afterwards, p must be what its dual gives."""

@@ -7,10 +7,10 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from mirrorlab.errors import InputError
-from mirrorlab.optim.groups import Geometry, Group
+from mirrorlab.optim.groups import Geometry, Group, step_gain
 from mirrorlab.optim.sharding import whole
 from mirrorlab.potentials import Potential
-from mirrorlab.potentials.base import at_least_float32, fan_in, root_mean_square, step_gain
+from mirrorlab.potentials.base import at_least_float32, fan_in, root_mean_square
 
 # Under `reach`, a pretrained tensor is measured by its own root mean square. A new one has much further to go, and
 # takes these sizes in its place. Those of matrices are divided by √fan_in.
@@ -19,12 +19,13 @@ NEW_LAYER_SIZE, NEW_BIAS_SIZE = 50.0, 10.0  # the layers that `new` names
 ZERO_BIAS_SIZE = 0.1
 ZERO_MATRIX, ZERO_BIAS = 2e-4, 2e-3  # a root mean square up to this counts as a start at zero
 
-_LARGEST_GAIN = 10  # how many times further than SGD's a step at the default rate may go
+_LARGEST_GAIN = 20  # how many times further than SGD's a step at the default rate may go
 
 
-def scales_for(params: list[Tensor], geometry: Geometry, new: Collection[Tensor]) -> Iterator[Tensor]:
-    """The s of each of `params`, which are in the model's order. It is taken over all of a sharded tensor."""
-    adapters = _adapters(params) if geometry.reach else set()
+def scales_for(
+    params: list[Tensor], geometry: Geometry, new: Collection[Tensor], adapters: Collection[Tensor]
+) -> Iterator[Tensor]:
+    """The s of each of `params`. It is taken over all of a sharded tensor."""
     for p in params:
         psi = geometry.potential.for_shape(p.shape)
         start = whole(p).to(psi.dual_dtype(p.dtype))
@@ -44,14 +45,23 @@ def _size_under_reach(start: Tensor, is_new: bool, is_adapter: bool) -> Tensor:
     return size
 
 
-def _adapters(params: list[Tensor]) -> set[Tensor]:
-    """The factors of LoRA's products BA: two matrices in a row that meet in a low rank, one of them at zero."""
-    found: set[Tensor] = set()
+def adapters(params: list[Tensor]) -> set[Tensor]:
+    """The factors of LoRA's products BA among the trained `params`: two matrices in a row that meet in a low rank.
+
+    A new pair has one factor at zero. Saved pairs differ from a network's own bottlenecks in that they are far
+    narrower, and are nearly all that is trained.
+    """
+    new: set[Tensor] = set()
+    narrow: set[Tensor] = set()
     for a, b in pairwise(params):
-        low_rank = min(a.ndim, b.ndim) > 1 and len(a) == b.shape[1] <= min(fan_in(a.shape), len(b)) / 2
-        if low_rank and min(float(root_mean_square(whole(factor))) for factor in (a, b)) <= ZERO_MATRIX:
-            found |= {a, b}
-    return found
+        if min(a.ndim, b.ndim) < 2 or len(a) != b.shape[1]:
+            continue
+        rank, width = len(a), min(fan_in(a.shape), len(b))
+        if 2 * rank <= width and min(float(root_mean_square(whole(factor))) for factor in (a, b)) <= ZERO_MATRIX:
+            new |= {a, b}
+        if 8 * rank <= width:
+            narrow |= {a, b}
+    return new | narrow if len(narrow) >= max(4, 0.8 * sum(p.ndim > 1 for p in params)) else new
 
 
 def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set[Tensor]:
@@ -73,8 +83,10 @@ def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set
 def check_default_rate(p: Tensor, potential: Potential) -> None:
     """The default rate is SGD's. A plain potential can turn it into steps that are far larger than the weights."""
     psi = potential.for_shape(p.shape)
-    size = float(root_mean_square(whole(p))) or ZERO_BIAS_SIZE
-    if (gain := step_gain(psi, size)) > _LARGEST_GAIN:
+    size = float(root_mean_square(whole(p)))
+    if p.ndim < 2 or not size:  # whether a bias happens to start small must not decide
+        size = max(size, ZERO_BIAS_SIZE)
+    if (gain := step_gain(psi, psi.size_factor(p.shape) * size)) > _LARGEST_GAIN:
         raise InputError(
             f"the default lr does not suit plain {psi}, under which weights of size {size:.2g} move {gain:.2g} times "
             "as far as under SGD. Pass scaled=True for random weights, reach=0.01 for pretrained ones, or your own lr"

@@ -183,15 +183,6 @@ def check_inverse(psi: Potential, w: Tensor) -> None:
         raise InputError(f"{kind.__name__}.inverse does not undo its mirror on these weights")
 
 
-def step_gain(psi: Potential, size: float) -> float:
-    """1/ψ'' at a weight of this size: how many times as far it moves as under SGD. NaN unless ψ is separable."""
-    psi = psi.for_shape(torch.Size([1, 1]))
-    if not psi.separable:
-        return math.nan
-    near = torch.tensor([size, 1.001 * size], dtype=torch.float64)
-    return float(near.diff() / psi.for_step(float).mirror(near).diff())
-
-
 def root_mean_square(w: Tensor) -> Tensor:
     return at_least_float32(w).square().mean().sqrt()
 

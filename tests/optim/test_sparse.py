@@ -161,6 +161,14 @@ def test_a_first_step_at_rate_0_changes_nothing():
     torch.testing.assert_close(matrices(model), matrices(network()), rtol=0, atol=0)
 
 
+def test_a_group_at_rate_0_is_left_alone_while_the_others_become_sparse():
+    model = network()
+    groups = [{"params": model[:-1].parameters()}, {"params": model[-1].parameters(), "lr": 0}]
+    *body, head = matrices(train(model, SparseSMD(groups, sparsity=0.9, ramp_steps=3, **SGD), range(5)))
+    assert zeros(body) == pytest.approx(0.9, abs=0.001)
+    assert torch.equal(head, network()[-1].weight)
+
+
 def test_weights_that_are_loaded_later_are_made_sparse_again():
     model = network()
     optimizer = SparseSMD(model.parameters(), sparsity=0.9, ramp_steps=2, **SGD)

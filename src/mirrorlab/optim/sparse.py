@@ -101,14 +101,14 @@ class SparseSMD(Mirrored):
         if any(is_capturing(batch.device) for layout in layouts for batch in layout.batches):
             raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
         self._descend(layouts)
-        if self._made_while_idle:  # a checkpointing tool's first step at rate 0 must leave the weights as they are
-            return
+        # A tensor that has only had a rate of 0 is frozen, or is being prepared by a checkpointing tool.
+        spared = self._new | {p for p, name in self._made_while_idle if name == "dual"}
         pools: dict[Goal, list[tuple[Batch, Group]]] = defaultdict(list)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             group["steps"] += 1
             pools[Goal.of(group)] += [(batch, group) for batch in layout.batches if batch.potential.exact_zeros]
         for goal, batches in pools.items():
-            dense = self._new | self._output_layer() if goal.channels else self._new
+            dense = spared | self._output_layer() if goal.channels else spared
             matrices = [p for batch, _ in batches for p in batch.params if p not in dense]
             if matrices and not goal.is_met([self._measured(p) for p in matrices]):
                 self._renew_thresholds(matrices, goal)

@@ -116,7 +116,10 @@ def _claim(config: RunConfig, images: ImageSet, folder: Path, claims: ExitStack)
 
 
 def _earlier_notes(store: Checkpoints, parent: Path) -> dict[str, Notes]:
-    """0.2.0 kept a paused run's settings only in its folder. Its hashes can't be compared, so they count as equal."""
+    """Notes for the runs that 0.2.0 paused with other settings than `store`'s, made from their folders in `parent`.
+
+    Their hashes of images and code can't be compared with today's, so they count as equal.
+    """
     digests = {key: value for key, value in store.identity.items() if key in checkpoint.DIGESTS}
     found = {
         name: Notes(label=other.label, identity=other.identity("") | digests)
@@ -282,6 +285,7 @@ class _RecordedRun:
 
 
 def _name(config: RunConfig) -> str:
+    """As the progress bar and MLflow show a run, such as "linf q=10 scaled seed=0 lr=0.02"."""
     words = [config.method]
     if config.optimizer == "smd":
         words += [f"{key}={value:g}" for key, value in numbers(config.potential.arguments).items()]

@@ -24,7 +24,7 @@ from mirrorlab.own_code import short_hash
 State = dict[str, Any]
 Identity = dict[str, Any]  # see `RunConfig.identity`
 
-# A run's files differ by these endings. A kill can cut their removal short anywhere, as the notes go last.
+# A run's files differ by these endings. They are removed in this order, so that the notes outlast the checkpoints.
 _NEWEST, _PREVIOUS, _NOTES = ".pt", ".before.pt", ".json"
 _ENDINGS = (".before.unusable", ".unusable", _PREVIOUS, _NEWEST, _NOTES)
 DIGESTS = {
@@ -58,7 +58,7 @@ def load(path: Path) -> State:
 
 
 class Notes(BaseModel):
-    """What the attempt after a kill must know, even if there is no checkpoint yet."""
+    """What a run that was killed needs to go on in its folder and its MLflow run, even if it has no checkpoint yet."""
 
     folder: str = ""  # the name of the run's folder
     run: str = Field(default_factory=lambda: uuid.uuid4().hex)  # finds the run in MLflow
@@ -85,7 +85,7 @@ class Checkpoints:
         return self._spare / _hashed(str(folder.resolve()))
 
     def take_over(self, key: str) -> None:
-        """Make this run's own the checkpoints that an earlier release stored under `key`."""
+        """Give this run's name to the checkpoints that an earlier release stored under `key`."""
         old = self.files[0].with_stem(f"{key}-0")
         if self._states():
             return

@@ -62,13 +62,13 @@ def main() -> None:
             if type(error).__module__.startswith(("submitit", "joblib")):
                 raise RunFailed(f"{str(error).splitlines()[0]} The same command resumes the sweep.") from error
             if isinstance(error, InputError | RunFailed):
-                _forget(finished)
+                _remove_sweep_notes(finished)
             raise
-        _forget(finished)
+        _remove_sweep_notes(finished)
 
 
-def _forget(finished: Path) -> None:
-    """Hydra raises only a sweep's first failure, and a later cell may still have work to resume."""
+def _remove_sweep_notes(finished: Path) -> None:
+    """Unless a cell has work to resume, which can happen because Hydra raises only a sweep's first failure."""
     if processes.rank() == 0 and not any(finished.glob("*/unfinished")):
         shutil.rmtree(finished, ignore_errors=True)
 

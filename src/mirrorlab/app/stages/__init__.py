@@ -1,4 +1,4 @@
-"""The stages that dvc.yaml lists, one to a module. Each imports only what it needs, which keeps its DVC deps narrow.
+"""The stages that dvc.yaml lists, a module for each. A module imports only what it needs, so its DVC deps are few.
 
 A stage is the function `run(layout)` of its module, or `run(layout, name)` if dvc.yaml repeats it with `foreach`.
 """

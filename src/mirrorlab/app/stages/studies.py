@@ -50,7 +50,7 @@ def _is_current(result: Path, fingerprint: str) -> bool:
 
 
 def _stamp(result: Path, fingerprint: str) -> str:
-    """Ties a result's bytes to the job and the code that made them."""
+    """A hash of a result and its fingerprint, which no longer matches once either has changed."""
     return short_hash(fingerprint.encode(), result.read_bytes())
 
 

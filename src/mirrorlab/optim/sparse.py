@@ -102,7 +102,7 @@ class SparseSMD(Mirrored):
             raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
         self._descend(layouts)
         # A tensor that has only had a rate of 0 is frozen, or is being prepared by a checkpointing tool.
-        spared = self._new | {p for p, name in self._made_while_idle if name == "dual"}
+        spared = self._new | {p for made in self._made_while_idle.values() for p, name in made if name == "dual"}
         pools: dict[Goal, list[tuple[Batch, Group]]] = defaultdict(list)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             group["steps"] += 1

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from mirrorlab import PNorm
+from mirrorlab import PNorm, Spectral
 from mirrorlab.deep import checkpoint, step
 from mirrorlab.deep.classifier import Classifier
 from mirrorlab.deep.hardware import Hardware
@@ -136,6 +136,12 @@ def test_replaying_a_recorded_step_equals_running_it(digits, monkeypatch, recipe
     assert captured[0].step._graph.replays == 7  # of the last graph
     assert_same_run(captured, plain, 0)
     torch.testing.assert_close(captured[0].model.state_dict(), plain[0].model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_step_that_decomposes_matrices_is_not_captured(digits):
+    training = Training(Spectral(PNorm(3)), replace(RECIPE, width=2, epochs=1), digits, 0, Hardware(capture=True))
+    train([training])
+    assert (training.progress.steps, training.step._graph) == (6, None)
 
 
 def cuda(**changes):

@@ -42,6 +42,7 @@ class Step:
         # torch's own optimizers read their rate on the host, so they can't be captured.
         self.rate = self.totals.new_zeros((), device=None if optimizer == "smd" else "cpu")
         self.optimizer = build_optimizer(optimizer, model, potential, recipe, self.hardware, self.rate, ramp_steps)
+        self.captures = self.hardware.capture and not potential.costly  # a decomposition makes the host wait
         self.compile_seconds = 0.0
         self._shape = torch.Size()  # of the batches that the step is compiled and captured for
         self._warm_ups_left = 0
@@ -57,7 +58,7 @@ class Step:
             return
         if images.shape != self._shape:  # the first batch, or the first at full size after `train.small_epochs`
             self._shape, self._graph = images.shape, None
-            self._warm_ups_left = WARM_UP_STEPS if self.hardware.compile or self.hardware.capture else 0
+            self._warm_ups_left = WARM_UP_STEPS if self.hardware.compile or self.captures else 0
         if self._graph is not None:
             self._images.copy_(images)
             self._labels.copy_(labels)
@@ -90,7 +91,7 @@ class Step:
         with torch._dynamo.config.patch(recompile_limit=256):  # a sweep may hold many shapes
             self._run(self._images, self._labels, self.hardware.compile)
         self._warm_ups_left -= 1
-        if self.hardware.capture and not self._warm_ups_left:
+        if self.captures and not self._warm_ups_left:
             gc.collect()  # an earlier run's graph, if freed during the capture, would invalidate it
             graph = torch.cuda.CUDAGraph()
             # On the run's own stream, so that graphs which replay side by side share no cuBLAS workspace.

@@ -86,6 +86,40 @@ def test_newly_loaded_weights_train_as_under_a_new_optimizer(settings, history, 
     assert torch.equal(model.weight, other.weight)
 
 
+@pytest.mark.parametrize("psi", [PNorm(10), ElasticNet(1)], ids=repr)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_loading_the_pretrained_weights_again_starts_afresh(psi, dtype, resumed):
+    def fine_tune():
+        for _ in range(3):
+            optimizer.zero_grad()
+            (0.3 * model(torch.arange(5)).sum()).backward()  # most of the embedding's rows are never used
+            optimizer.step()
+        return copy.deepcopy(model.state_dict())
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(50, 40), layer(0)).to(dtype)
+    pretrained, optimizer = copy.deepcopy(model.state_dict()), SMD(model.parameters(), potential=psi, reach=0.01)
+    first = fine_tune()
+    if resumed:
+        optimizer.load_state_dict(optimizer.state_dict())
+        fine_tune()
+    model.load_state_dict(pretrained)
+    torch.testing.assert_close(fine_tune(), first, rtol=0, atol=0)
+    assert not any(torch.equal(first[name], pretrained[name]) for name in first)
+
+
+@pytest.mark.parametrize("psi", [PNorm(10), ElasticNet(1)], ids=repr)
+@pytest.mark.parametrize("edit", [lambda w: w.mul_(0.9999), lambda w: w.clamp_(-0.06, 0.06), lambda w: w.triu_()])
+def test_under_reach_decay_clamping_and_masks_at_every_step_keep_the_dual(psi, edit):
+    model, twin = layer(0), layer(0)
+    optimizers = [SMD(each.parameters(), potential=psi, reach=0.01) for each in (model, twin)]
+    for _ in range(5):
+        push(optimizers[0], size=0.005), push(optimizers[1], size=0.005)
+        edit(model.weight.detach())
+    assert torch.equal(optimizers[0].state[model.weight]["dual"], optimizers[1].state[twin.weight]["dual"])
+
+
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_weights_that_come_back_after_a_swap_for_their_average_are_not_new(memory_format):
     torch.manual_seed(0)

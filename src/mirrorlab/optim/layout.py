@@ -31,11 +31,11 @@ class Layout:
         self.batches: list[Batch] = []
         self.detectors: list[ReloadDetector] = []
         for (*_, first_velocity), slots in kinds.items():
+            potential = geometry.potential.for_shape(next(iter(slots)).shape)
             if filled := {p: slot for p, slot in slots.items() if slot.weights.numel()}:
-                potential = geometry.potential.for_shape(next(iter(slots)).shape)
                 self.batches.append(Batch(filled, potential, group, first_velocity))
             if group["watch_weights"] and any(slot.scale is not None for slot in slots.values()):
-                self.detectors.append(ReloadDetector(list(slots)))
+                self.detectors.append(ReloadDetector(slots, potential, from_origin=bool(geometry.reach)))
 
     def serves(self, group: Group, params: list[Tensor]) -> bool:
         return self.made_for == _needs(group, params) and not any(batch.first_velocity for batch in self.batches)

@@ -4,14 +4,16 @@ Its scale and origin belong to the weights that it had before, so they must then
 noise are no such change. To tell, a few weights of each tensor are remembered after every step.
 """
 
-from operator import attrgetter
+from operator import attrgetter, ne
 
 import torch
 from torch import Tensor
 
 from mirrorlab.optim.batch import is_capturing, on_accelerator
 from mirrorlab.optim.blocks import is_dense, memory_order
+from mirrorlab.optim.rule import Slot
 from mirrorlab.optim.sharding import is_sharded, local, sum_over_processes
+from mirrorlab.potentials import Potential, Scaled
 
 _SAMPLE_SIZE = 64
 _FAR = 0.1  # a weight that has moved by more than this share of itself counts as another weight
@@ -20,12 +22,13 @@ _version = attrgetter("_version")  # torch counts every write in place, except t
 
 
 class ReloadDetector:
-    """For parameters of one device and type."""
+    """For parameters of one device, type and potential."""
 
-    def __init__(self, params: list[Tensor]) -> None:
-        self.params, self.sharded = params, any(map(is_sharded, params))
-        self.weights = [local(p).detach() for p in params]
+    def __init__(self, slots: dict[Tensor, Slot], potential: Potential, from_origin: bool) -> None:
+        self.params, self.sharded = list(slots), any(map(is_sharded, slots))
+        self.weights = [slot.weights for slot in slots.values()]
         self.samples = [_sample(w, w) for w in self.weights]
+        self.origins = torch.cat([_sample_of_origin(s, potential) for s in slots.values()]) if from_origin else None
         self.remember()
 
     def remember(self) -> None:
@@ -33,22 +36,41 @@ class ReloadDetector:
 
     def reloaded(self, moved: bool) -> list[Tensor]:
         """The parameters that have other weights now. `moved` says that some may lie at another address."""
-        device, written = self.remembered.device, self.versions != [*map(_version, self.params)]
+        old, written = self.remembered, [*map(ne, self.versions, map(_version, self.params))]
         # Looking makes the host wait for a GPU, and the processes that share a tensor must all look together.
-        look = written if self.sharded else written or moved or not on_accelerator(device)
-        if not look or is_capturing(device):
+        look = any(written) or (not self.sharded and (moved or not on_accelerator(old.device)))
+        if not look or is_capturing(old.device):
             return []
-        now = torch.cat([*map(_sample_of_moved, self.params, self.weights)] if moved else self.samples)
-        if not self.sharded and not moved and torch.equal(now, self.remembered):
+        new = torch.cat([*map(_sample_of_moved, self.params, self.weights)] if moved else self.samples)
+        if not self.sharded and not moved and torch.equal(new, old):
             return []
 
-        sizes = [len(sample) for sample in self.samples]
-        owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
-        votes = now.new_zeros(len(sizes), dtype=torch.float32).index_add_(0, owners, _votes(self.remembered, now))
-        if self.sharded:
-            votes = sum_over_processes(votes, next(filter(is_sharded, self.params)))
-        tallies = zip(self.params, self.weights, votes.tolist(), strict=True)
-        return [p for p, old, vote in tallies if vote > 0 or local(p).shape != old.shape]
+        edit = (new - old).abs()
+        is_other = edit > _FAR * old.abs()
+        at_origin = torch.zeros_like(is_other)
+        if self.origins is not None:  # fine-tuning moves weights little, so an edit as large as all of that is far too
+            change = (old - self.origins).abs()
+            is_other |= (edit > (1 - _FAR) * change) & (change > 0)
+            at_origin = (new - self.origins).abs() <= _FAR * change
+            self.origins = new - (old - self.origins)  # an edit moves the origin
+        votes = torch.where(is_other & (new != 0), 1, -1)  # a zero was pruned
+        votes, away, edited = self._sums_by_parameter(votes, ~at_origin, edit > 0)
+        # Where few weights had changed, as in an embedding, it takes another tensor to show that the start is back.
+        start_is_back = any(edits and not strays for edits, strays in zip(edited, away, strict=True))
+        return [
+            p
+            for i, p in enumerate(self.params)
+            if votes[i] > 0
+            or local(p).shape != self.weights[i].shape
+            or (start_is_back and not away[i] and (edited[i] or written[i]))
+        ]
+
+    def _sums_by_parameter(self, *values: Tensor) -> list[list[float]]:
+        """Each of `values` has a number for every sampled weight."""
+        sizes, rows = torch.tensor([len(sample) for sample in self.samples]), torch.stack(values).float()
+        owners = torch.arange(len(sizes)).repeat_interleave(sizes).to(rows.device)
+        sums = rows.new_zeros(len(rows), len(sizes)).index_add_(1, owners, rows)
+        return (sum_over_processes(sums, next(filter(is_sharded, self.params))) if self.sharded else sums).tolist()
 
 
 def _sample(w: Tensor, like: Tensor) -> Tensor:
@@ -62,6 +84,10 @@ def _sample_of_moved(p: Tensor, old: Tensor) -> Tensor:
     return _sample(local(p) if local(p).shape == old.shape else old, old).to(old)
 
 
-def _votes(old: Tensor, new: Tensor) -> Tensor:
-    """1 for each weight that is another weight now, and −1 for one that is near its old value, or pruned."""
-    return torch.where(((new - old).abs() > _FAR * old.abs()) & (new != 0), 1.0, -1.0).float()
+def _sample_of_origin(slot: Slot, potential: Potential) -> Tensor:
+    w = slot.weights
+    if slot.origin is not None:
+        return _sample(slot.origin, w)
+    assert slot.dual is not None
+    assert slot.scale is not None
+    return _sample(w, w) - Scaled(potential.for_step(float), slot.scale).inverse(_sample(slot.dual, w)).to(w.dtype)

@@ -53,8 +53,8 @@ class ReloadDetector:
             is_other |= (edit > (1 - _FAR) * change) & (change > 0)
             at_origin = (new - self.origins).abs() <= _FAR * change
             self.origins = new - (old - self.origins)  # an edit moves the origin
-        votes = torch.where(is_other & (new != 0), 1, -1)  # a zero was pruned
-        votes, away, edited = self._sums_by_parameter(votes, ~at_origin, edit > 0)
+        vote = torch.where(is_other & (new != 0), 1, -1)  # a zero was pruned
+        votes, away, edited = self._sums_by_parameter(vote, ~at_origin, edit > 0)
         # Where few weights had changed, as in an embedding, it takes another tensor to show that the start is back.
         start_is_back = any(edits and not strays for edits, strays in zip(edited, away, strict=True))
         return [

@@ -288,11 +288,13 @@ SCHEDULERS = {
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_a_scheduler_drives_the_dual_as_it_drives_sgd_with_no_recompile(name, back_end):
     device, fused = back_end
+    # Two steps at a fixed rate compile all that there is: the update with and without the search for edits.
+    feed(SMD([weights(start(), device=device)], 0.05, PNorm(3), 0.9, fused=fused), gradients(2))
     ours = SMD([weights(start(), device=device)], 0.05, PNorm(3), 0.9, fused=fused)
     on_the_dual = torch.optim.SGD([weights(start() ** 2, torch.float64)], 0.05, momentum=0.9)
     schedulers = [SCHEDULERS[name](optimizer) for optimizer in (ours, on_the_dual)]
-    for step, gradient in enumerate(gradients()):
-        with torch.compiler.set_stance("fail_on_recompile" if step > 1 and fused is not False else "default"):
+    for gradient in gradients():
+        with torch.compiler.set_stance("fail_on_recompile" if fused is not False else "default"):
             w, z = feed(ours, [gradient]), feed(on_the_dual, [gradient])
         for scheduler in schedulers:
             scheduler.step(*[1.0] * (name == "ReduceLROnPlateau"))

@@ -58,6 +58,54 @@ def test_the_estimators_give_the_dense_answer(shape, q, alpha, kind):
     np.testing.assert_allclose(fit.predict(sparse.csr_array(X)), dense.predict(X), atol=1e-5)
 
 
+def near_copies(difference, dependent):
+    """Tall, with two columns that nearly agree."""
+    random = np.random.default_rng(1)
+    X = random.exponential(size=(60, 8)) * (random.random((60, 8)) < 0.5)
+    X[:, 1] = X[:, 0] * (1 + difference * random.normal(size=60))
+    if dependent:
+        X[:, 2], X[:, 3] = X[:, 4] + X[:, 5], 0
+    return X, X.T @ random.normal(size=60) + np.eye(8)[0] - np.eye(8)[1], random.normal(size=60)
+
+
+@pytest.mark.parametrize("method", [project, solve])
+@pytest.mark.parametrize("difference", [1e-5, 1e-7, 1e-8])
+@pytest.mark.parametrize("dependent", [False, True])
+def test_nearly_equal_columns_are_told_apart(method, difference, dependent):
+    X, planted, noise = near_copies(difference, dependent)
+    exact, noisy = (method(sparse.csr_array(X), y, PNorm(2)) for y in (X @ planted, noise))
+    assert (exact.status, noisy.status) == ("converged", "inconsistent")
+    assert distance(exact.w, planted) < 1e-6
+    assert distance(noisy.w, np.linalg.lstsq(X, noise, rcond=1e-12)[0]) < 1e-6
+
+
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("difference", [1e-6, 1e-8, 1e-10])
+@pytest.mark.parametrize("dependent", [False, True])
+def test_a_penalty_makes_nearly_equal_columns_harmless(kind, difference, dependent):
+    X, _, y = near_copies(difference, dependent)
+    fit = MirrorRegressor(alpha=1.0).fit(kind(X), y)
+    assert fit.converged_
+    assert distance(fit.coef_, Ridge(1.0).fit(X, y).coef_) < 1e-9
+
+
+@pytest.mark.parametrize("q", [1.5, 2])
+def test_wide_features_may_have_a_column_in_large_units(q):
+    X, y = counts(10, 30, 0.6)
+    X[:, 5] *= 1e6
+    fit, dense = (MirrorRegressor(PNorm(q)).fit(rows, y[1:]) for rows in (sparse.csr_array(X[1:]), X[1:]))
+    assert fit.converged_
+    assert distance(fit.coef_, dense.coef_) < 1e-6
+
+
+@pytest.mark.parametrize("difference", [1e-5, 3e-6, 1e-6])
+def test_a_best_fit_of_nearly_equal_rows_is_right_or_stops_short(difference):
+    columns, _, _ = near_copies(difference, dependent=True)
+    X, y = columns.T, columns.T @ np.ones(60) + np.eye(8)[3]
+    found = solve(sparse.csr_array(X), y, PNorm(2))
+    assert found.status == "stopped short" or distance(found.w, np.linalg.lstsq(X, y, rcond=1e-12)[0]) < 1e-6
+
+
 @pytest.mark.parametrize("q", [1.1, 2, 3])
 def test_conjugate_gradients_give_the_dense_answer(q):
     X, y = counts(320, 900, 0.02)

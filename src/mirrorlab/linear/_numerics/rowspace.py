@@ -12,9 +12,11 @@ from mirrorlab.linear._numerics.gram import Solver, cholesky_solver, conjugate_g
 from mirrorlab.linear._numerics.maps import Curvature
 
 # Relative to the largest, a singular value or a line of X below these is rounding error, such as centring leaves.
-_RANK_TOLERANCE, EMPTY = 1e-11, 1e-14
+RANK_TOLERANCE, EMPTY = 1e-11, 1e-14
 # XXᵀ squares the condition number, so its much cheaper factorization serves only up to this one.
 _GRAM_CONDITION = 1e7
+# A direction is weak if its singular value is below this share of the largest.
+_WEAK = 1e-5
 # Columns that differ by more than this can hide each other's directions.
 _SPREAD = 1e6
 # With a matrix of weights, a Newton system of more unknowns than this is not formed.
@@ -78,9 +80,9 @@ class RowSpace:
         return lambda residual: conjugate_gradients(times, residual, lambda r: r, _MOST_UNKNOWNS)[0]
 
 
-def dense_row_space(X: Vector) -> RowSpace:
+def dense_row_space(X: Vector, slacks: bool = False) -> RowSpace:
     """With a rank that the columns' units don't decide, even for a timestamp beside a concentration."""
-    rows, sizes = _factored(X), column_sizes(X)
+    rows, sizes = _factored(X, slacks), column_sizes(X)
     used = np.flatnonzero(sizes > EMPTY * typical(sizes))
     if len(rows.basis) in (0, min(X.shape)) or sizes.max() < _SPREAD * sizes[used].min():
         # At q = 10, rounding error of 1e-17 here would give an empty feature a weight of 0.01.
@@ -89,7 +91,7 @@ def dense_row_space(X: Vector) -> RowSpace:
     del rows
     # Householder's method keeps the digits of every column if it pivots, and meets the largest first.
     used = used[np.argsort(-sizes[used])]
-    even = _factored(X[:, used] / sizes[used])
+    even = _factored(X[:, used] / sizes[used], slacks)
     axes, triangle, order = linalg.qr((even.basis * sizes[used]).T, mode="economic", pivoting=True, overwrite_a=True)
     basis = np.zeros((len(triangle), X.shape[1]))
     basis[:, used] = axes.T
@@ -97,8 +99,8 @@ def dense_row_space(X: Vector) -> RowSpace:
     return RowSpace(basis, even.loadings[:, order] @ triangle.T, whitener)
 
 
-def _factored(X: Vector) -> RowSpace:
-    return _of_tall(X) if X.shape[0] > X.shape[1] else _of_independent_rows(X) or _of_wide(X)
+def _factored(X: Vector, slacks: bool) -> RowSpace:
+    return _of_tall(X, slacks) if X.shape[0] > X.shape[1] else _of_independent_rows(X) or _of_wide(X)
 
 
 def divisors(sizes: Vector) -> Vector:
@@ -136,26 +138,28 @@ def _of_wide(X: Vector) -> RowSpace:
     return RowSpace(columns[:, :rank].T, left * sizes[:, None] * values, unmix / values[:, None])
 
 
-def _of_tall(X: Vector) -> RowSpace:
+def _of_tall(X: Vector, slacks: bool) -> RowSpace:
     sizes = divisors(column_sizes(X))
     left, values, right = _leading_axes(X / sizes)
-    basis, mix = tall_basis(right, sizes)
-    return RowSpace(basis, X if len(values) == X.shape[1] else X @ basis.T, (mix / values) @ left.T)
+    basis, mix, unmix = tall_basis(values, right, sizes, slacks)
+    return RowSpace(basis, X if unmix is None else (left * values) @ unmix, (mix / values) @ left.T)
 
 
-def tall_basis(right: Vector, sizes: Vector) -> tuple[Vector, Vector]:
-    """The basis of a tall X, and the matrix that gives it from `right` · diag(sizes).
+def tall_basis(values: Vector, right: Vector, sizes: Vector, slacks: bool) -> tuple[Vector, Vector, Vector | None]:
+    """A tall X's basis, the matrix that gives it from `right` · diag(sizes), and its inverse unless the basis is I.
 
-    `right` holds the right singular vectors of X / sizes.
+    `right` holds the right singular vectors of X / sizes, for its falling singular `values`. Whitening magnifies the
+    rounding of `slacks` along a weak direction, so then that gets an axis of its own, where it can't reach the others.
     """
-    if len(right) == len(sizes):
-        return np.eye(len(sizes)), right.T / sizes[:, None]
-    columns, triangle = np.linalg.qr(right.T * sizes[:, None])
-    return columns.T, linalg.solve_triangular(triangle, np.eye(len(right)), trans="T")
+    if len(right) == len(sizes) and not (slacks and values[-1] < _WEAK * values[0]):
+        return np.eye(len(sizes)), right.T / sizes[:, None], None
+    order = np.argsort(-sizes)  # Householder's method keeps the digits of small features if it meets the large first
+    columns, triangle = np.linalg.qr((right.T * sizes[:, None])[order])
+    return columns[np.argsort(order)].T, linalg.solve_triangular(triangle, np.eye(len(right)), trans="T"), triangle.T
 
 
 def _leading_axes(matrix: Vector) -> tuple[Vector, Vector, Vector]:
     """The singular value decomposition, cut at the rank."""
     left, values, right = linalg.svd(matrix, full_matrices=False, overwrite_a=True, check_finite=False)
-    rank = int((values > _RANK_TOLERANCE * values[0]).sum())
+    rank = int((values > RANK_TOLERANCE * values[0]).sum())
     return left[:, :rank], values[:rank], right[:rank]

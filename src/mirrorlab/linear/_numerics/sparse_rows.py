@@ -12,17 +12,18 @@ from mirrorlab.linear._numerics.features import Centred, column_sizes, scaled_co
 from mirrorlab.linear._numerics.gram import Solver, weighted_gram
 from mirrorlab.linear._numerics.maps import Curvature
 from mirrorlab.linear._numerics.newton_system import FEW_FEATURES, NewtonSolver, NewtonSystem
-from mirrorlab.linear._numerics.rowspace import RowSpace, dense_row_space, divisors, tall_basis
+from mirrorlab.linear._numerics.rowspace import RANK_TOLERANCE, RowSpace, dense_row_space, divisors, tall_basis
 
-# Relative to the largest, an eigenvalue of XᵀX below this is rounding error.
-_RANK_TOLERANCE = 1e-13
+# Relative to the largest, an eigenvalue of XᵀX below this has lost half of its digits to rounding.
+_BLURRED = 1e-8
+_CANCELLATION = 1e3
 
 
-def row_space(X: Matrix) -> RowSpace:
-    """For dense, sparse or centred sparse features."""
+def row_space(X: Matrix, slacks: bool = False) -> RowSpace:
+    """For dense, sparse or centred sparse features. `slacks` says that the system has a regularization."""
     if isinstance(X, np.ndarray):
-        return dense_row_space(X)
-    return TallSparseRows(X) if X.shape[1] <= min(X.shape[0] - 1, FEW_FEATURES) else WideSparseRows(X)
+        return dense_row_space(X, slacks)
+    return TallSparseRows(X, slacks) if X.shape[1] <= min(X.shape[0] - 1, FEW_FEATURES) else WideSparseRows(X)
 
 
 def of_independent_columns(X: Matrix, chosen: NDArray[np.bool_]) -> RowSpace | None:
@@ -35,18 +36,46 @@ def of_independent_columns(X: Matrix, chosen: NDArray[np.bool_]) -> RowSpace | N
 
 
 class TallSparseRows(RowSpace):
-    """With few features the basis is small, and comes from the eigenvectors of XᵀX."""
+    """With few features the basis is small, and comes from the eigenvectors of XᵀX.
 
-    def __init__(self, X: Matrix) -> None:
+    X's left singular vectors are left as products with X, but for those of the weak directions that XᵀX blurs.
+    """
+
+    def __init__(self, X: Matrix, slacks: bool = False) -> None:
         sizes = column_sizes(stored(X))
-        self._even = scaled_columns(X, 1 / divisors(sizes))
-        values, vectors = np.linalg.eigh(self._column_gram(np.ones(X.shape[0])))
-        kept = values > _RANK_TOLERANCE * values[-1]
-        basis, mix = tall_basis(vectors.T[kept], divisors(sizes))
-        basis[:, sizes == 0] = 0
-        self._mix, self._to_orthonormal = (mix / values[kept]) @ vectors.T[kept], vectors[:, kept] / values[kept] ** 0.5
-        loadings = aslinearoperator(X) @ aslinearoperator(basis.T)
-        super().__init__(basis, loadings, aslinearoperator(self._mix) @ aslinearoperator(self._even.T))
+        self._even, used = scaled_columns(X, 1 / divisors(sizes)), sizes > 0
+        squares, axes = np.linalg.eigh(self._column_gram(np.ones(X.shape[0]))[np.ix_(used, used)])
+        squares, vectors = squares[::-1], np.zeros((len(sizes), len(squares)))
+        vectors[used] = axes[:, ::-1]
+        clear = squares > _BLURRED * squares.max(initial=0)
+        values, right = np.sqrt(squares[clear]), vectors.T[clear]
+        to_left, count = right.T / values, len(values)
+        self._left = aslinearoperator(self._even) @ aslinearoperator(to_left)
+        self._weak, values, right = self._with_weak_axes(values, right, vectors[:, ~clear])
+        basis, mix, unmix = tall_basis(values, right, divisors(sizes), slacks)
+        basis[:, ~used] = 0
+        self._mix, self._weak_mix = (mix / values)[:, :count] @ to_left.T, (mix / values)[:, count:]
+        whitener = aslinearoperator(self._mix) @ aslinearoperator(self._even.T)
+        if self._weak.size:
+            whitener += aslinearoperator(self._weak_mix) @ aslinearoperator(self._weak.T)
+            padded, weak = np.eye(count, len(values)), np.eye(len(values))[count:]
+            self._left = self._left @ aslinearoperator(padded) + aslinearoperator(self._weak) @ aslinearoperator(weak)
+        loadings = aslinearoperator(X) if unmix is None else self._left @ aslinearoperator(values[:, None] * unmix)
+        super().__init__(basis, loadings, whitener)
+
+    def _with_weak_axes(self, values: Vector, right: Vector, blurred: Vector) -> tuple[Vector, Vector, Vector]:
+        """The left singular vectors that X has within the `blurred` directions, and all its values and right ones."""
+        least = RANK_TOLERANCE * values.max(initial=0)
+        # Columns that are exactly dependent, as one-hot ones are, need no more than this one product.
+        if norm(self._even @ (blurred @ np.random.default_rng(0).standard_normal(blurred.shape[1]))) <= least / 100:
+            return np.zeros((self._even.shape[0], 0)), values, right
+        scores = self._even @ blurred
+        for _ in range(2):  # the second pass removes what the first one's rounding let through
+            scores -= self._left @ (shared := self._left.T @ scores)
+            right = right + (shared / values[:, None]) @ blurred.T
+        left, weak, turn = np.linalg.svd(scores, full_matrices=False)
+        kept = weak > least
+        return left[:, kept], np.append(values, weak[kept]), np.vstack([right, turn[kept] @ blurred.T])
 
     def _column_gram(self, weights: Vector) -> Vector:
         X = stored(self._even)
@@ -58,10 +87,15 @@ class TallSparseRows(RowSpace):
         return gram
 
     def column_space(self) -> Matrix:
-        return aslinearoperator(self._even) @ aslinearoperator(self._to_orthonormal)
+        return self._left
 
     def slack_gram(self, softness: Vector) -> Vector:
-        return self._mix @ self._column_gram(softness) @ self._mix.T
+        gram = self._mix @ self._column_gram(softness) @ self._mix.T
+        if self._weak.size:
+            soft = softness[:, None] * self._weak
+            cross = (self._mix @ (self._even.T @ soft) + self._weak_mix @ (self._weak.T @ soft) / 2) @ self._weak_mix.T
+            gram += cross + cross.T
+        return gram
 
 
 class WideSparseRows(RowSpace):
@@ -90,7 +124,11 @@ class WideSparseRows(RowSpace):
         return least_squares(self.basis, residual)[0]
 
     def outside(self, vector: Vector) -> Vector:
-        return vector - self._X.T @ self.multipliers(vector)
+        multipliers = self.multipliers(vector)
+        rest = vector - self._X.T @ multipliers
+        # Large multipliers cancel each other, as they do beside a column in large units, and leave their rounding.
+        cancelled = norm(multipliers.T * self._lengths) > _CANCELLATION * norm(vector)
+        return rest - self._X.T @ self.multipliers(rest) if cancelled else rest
 
     def multipliers(self, vector: Vector) -> Vector:
         return self.whitener @ least_squares(self.basis.T, vector)[0]

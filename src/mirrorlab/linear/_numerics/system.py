@@ -60,7 +60,7 @@ class System:
         self._set_equations(X, y)
 
     def _set_equations(self, X: Matrix, y: Vector) -> None:
-        self.X, self.y, self.rows = X, y, row_space(X)
+        self.X, self.y, self.rows = X, y, row_space(X, bool(self.regularization))
         sizes = column_sizes(stored(X))
         self._shares = np.where(sizes > EMPTY * typical(sizes), np.minimum(sizes / typical(sizes), 1), 0)
         self.size = norm(y) or norm(abs(stored(X)) @ np.abs(self.w0)) or 1.0
@@ -183,7 +183,8 @@ class System:
     def _fits_unwhitened(self, point: Iterate, feasibility: float, allowed: float) -> bool:
         """The residual of X itself also shows the rounding in its factors."""
         if point.slack is None and not (self.consistent and self.feasible):
-            return True
+            # The basis of wide sparse rows is not orthonormal, so there a small gap may hide a long way.
+            return norm(self.rows.shortest(self.residual(point.w))) <= max(allowed, _EXACT * norm(self.w0))
         if feasibility > 2 * max(self.tolerance, _EXACT):
             return False
         if point.slack is not None:

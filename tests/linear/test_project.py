@@ -224,3 +224,13 @@ def test_a_users_potential_with_a_wrong_inverse_is_not_certified(method):
     slip = type("Slip", (Cosh,), {"inverse": lambda _, z: 2 * z.asinh()})()
     with pytest.raises(ValueError, match=r"Slip\.inverse does not undo"):
         method(np.ones((1, 3)), np.ones(1), slip)
+
+
+@pytest.mark.parametrize("seed", [2, 5, 13])
+def test_duals_that_are_small_by_cancellation_give_no_false_limit(seed):
+    random = np.random.default_rng(seed)
+    X, w = random.normal(size=(5, 30)), random.normal(size=30)
+    z = np.sign(w) * np.abs(w / np.abs(w).max()) ** 11
+    X[0] = z - X[1:].sum(axis=0)
+    found = project(X, X @ w, PNorm(12), max_iter=100)
+    assert found.status == "stopped short" or distance(found.w, w) < 1e-6

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.linear._numerics.arrays import Vector, norm
+from mirrorlab.linear._numerics.features import stored
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import of_independent_columns
 from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
@@ -46,7 +47,8 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
     """Only the `free` features are still in doubt."""
     # Taking off a combination of X's own rows first shows the rounding in the basis too.
     moved = point.z - system.z0
-    stray = system.rows.outside(moved - system.X.T @ system.rows.multipliers(moved))
+    multipliers = system.rows.multipliers(moved)
+    stray = system.rows.outside(moved - system.X.T @ multipliers)
     doubts = _doubts(system, point, np.abs(stray))
     if norm(doubts) <= allowed:
         return point
@@ -61,10 +63,20 @@ def _resolve(system: System, point: Iterate, method: Method, allowed: float, fre
         part = system.restricted(hidden.astype(float), point.w)
         found = method(part)
         fitted = norm(part.rows.shortest(part.residual(found.w))) <= allowed
-        if fitted and (limit := _resolve(part, found, method, allowed, hidden)) is not None:
+        usable = fitted and _spans(part, multipliers)
+        if usable and (limit := _resolve(part, found, method, allowed, hidden)) is not None:
             w, z = (np.where(hidden, new.T, old.T).T for new, old in zip(limit[:2], point[:2], strict=True))
             return Iterate(w, z)
     return point if norm(doubts) <= tolerable else None
+
+
+def _spans(part: System, multipliers: Vector) -> bool:
+    """Whether the part's row space holds the small weights' duals.
+
+    Duals that are small by cancellation lie along a weak direction of their columns, which may pass for rounding error.
+    """
+    terms = abs(stored(part.X)).T @ np.abs(multipliers)
+    return norm(part.rows.outside(part.X.T @ multipliers)) <= _ROUNDING * norm(terms)
 
 
 def _inherited(system: System, point: Iterate, stray: Vector, hidden: NDArray[np.bool_], rows: RowSpace) -> Vector:

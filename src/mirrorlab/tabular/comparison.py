@@ -100,7 +100,7 @@ class Comparison:
             self.potential, alpha=alpha, early_stopping=settings.early_stopping, random_state=settings.seed
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the certificates tell
-            estimator.fit(X, y, groups if np.ptp(groups) else None)  # a lone group can't be held out whole
+            estimator.fit(X, y, groups if np.ptp(groups) else np.arange(len(y)))  # a lone group has to be split
         certificates = tuple(estimator.certificates_)
         finished = all(certificate.finished for certificate in certificates)
         return Fit(np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_), finished, certificates, alpha)

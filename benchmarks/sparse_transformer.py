@@ -67,7 +67,7 @@ def validation_loss(method: str, lr: float, seed: int, sparsity: float, steps: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sparsity", type=float, default=0.9)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
     given = parser.parse_args()
     losses = {}
     for method in ("SparseSMD", "gradual pruning", "dense"):

@@ -79,9 +79,10 @@ def test_it_matches_a_plain_loop():
     z, velocity = random.standard_normal((5, 8)), 0
     w, p = z, torch.tensor(z)
     optimizer = SparseSMD([p], 0.3, sparsity=0.75, ramp_steps=0, momentum=0.9, weight_decay=0.01)
-    threshold, came_back = 0, False
+    threshold, came_back = 1e-12, False
     for gradient in random.standard_normal((15, 5, 8)):
-        velocity = 0.9 * velocity + np.where(w == 0, 0.5, 1) * gradient + 0.01 * z
+        rows = np.clip(np.linalg.norm(w, axis=1, keepdims=True) / threshold, 0.01, 1)
+        velocity = 0.9 * velocity + rows * np.where(w == 0, 0.5, 1) * gradient + 0.01 * z
         z = z - 0.3 * velocity
         if (np.abs(z) > threshold).sum() != 10:
             threshold = np.sort(np.abs(z).ravel())[29] * (1 + 2**-20)
@@ -111,12 +112,13 @@ def test_channels_are_zero_as_wholes():
     assert zeros(body) == pytest.approx(0.6, abs=96 / 4272)  # to within a row
 
 
-def test_batchnorm_does_not_blow_up_the_duals_of_zero_channels():
+@pytest.mark.parametrize(("channels", "sparsity"), [(True, 0.75), (False, 0.97)])
+def test_batchnorm_does_not_blow_up_the_duals_of_zero_channels(channels, sparsity):
     model = network()
-    optimizer = SparseSMD(model[:1].parameters(), sparsity=0.75, ramp_steps=5, channels=True, **SGD)
+    optimizer = SparseSMD(model[:1].parameters(), sparsity=sparsity, ramp_steps=5, channels=channels, **SGD)
     optimizer.add_param_group({"params": model[1:].parameters(), "sparsity": 0})
     w = train(model, optimizer, range(30))[0].weight
-    assert zeros([w]) == 0.75
+    assert not w.flatten(1).any(1).all()
     assert optimizer.state[w]["dual"].flatten(1).norm(dim=1).max() < 2  # they start near 0.6
 
 

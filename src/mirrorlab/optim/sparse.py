@@ -25,7 +25,7 @@ DENSE = 2.0**-40
 TOLERANCE = 0.0005  # how far the share of zeros may stray before the threshold is renewed
 RAMP_TOLERANCE = 0.03  # the same while the sparsity is rising, as a share of the weights that are left
 DAMPING = 0.5  # the share of its gradient that the dual of a zero gathers
-ROW_DAMPING = 0.01  # the same for a whole row of zeros
+ROW_DAMPING = 0.01  # a further factor for a whole row of zeros
 
 
 class SparseSMD(Mirrored):
@@ -121,7 +121,19 @@ class SparseSMD(Mirrored):
             return super()._move(layouts)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             for batch in layout.batches:
-                batch.step(group, _damped_update if batch.potential.exact_zeros and group["sparsity"] else update)
+                if batch.potential.exact_zeros and group["sparsity"]:
+                    batch.step(group, _damped_update, None if group["reach"] else [*map(self._tamed, batch.params)])
+                else:
+                    batch.step(group)
+
+    def _tamed(self, p: Tensor) -> Tensor:
+        """The gradient, scaled down in rows that are shorter than the threshold.
+
+        A BatchNorm that follows divides a row's gradient by its length. The duals of a row of zeros would explode,
+        raise the threshold, and so empty further rows.
+        """
+        assert p.grad is not None
+        return p.grad.to_dense() * (row_lengths(p) / self.state[p]["scale"]).clamp_(ROW_DAMPING, 1)
 
     def _output_layer(self) -> set[Tensor]:
         matrices = [p for group in self.param_groups for p in group["params"] if p.ndim > 1]
@@ -171,12 +183,7 @@ def ramped(sparsity: float, progress: float) -> float:
 def _damped_update(slot: Slot, grad: Tensor, rule: Rule, watch: bool) -> None:
     """The update, with less of the gradient for zeros, which would otherwise keep trading places with other weights."""
     measured = slot.weights if slot.origin is None else slot.weights - slot.origin
-    if rule.potential.separable:
-        share = measured.sign().abs_().mul_(1 - DAMPING).add_(DAMPING)
-    else:
-        # A BatchNorm that follows divides a row's gradient by its length. Unless that is undone, the dual explodes.
-        assert slot.dual is not None
-        share = (row_lengths(measured) / row_lengths(slot.dual)).nan_to_num_(1).clamp_(ROW_DAMPING, 1)
+    share = measured.sign().abs_().mul_(1 - DAMPING).add_(DAMPING)
     update(slot, share * grad, rule, watch)
 
 

@@ -18,7 +18,7 @@ from benchmarks.timing import show
 from mirrorlab import SMD, PNorm
 
 RUNS = Path(__file__).with_name("runs.csv")
-ADAMW_RATES = {"full": [1e-5, 3e-5, 1e-4, 3e-4, 1e-3], "LoRA": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
+LORA_RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Comparison:
         return loss
 
     def row(self, seeds: int) -> list[str]:
-        tried = {rate: self.loss(0, "AdamW", rate) for rate in ADAMW_RATES[self.weights]}
+        rates = LORA_RATES if self.weights == "LoRA" else self.task.adamw_rates
+        tried = {rate: self.loss(0, "AdamW", rate) for rate in rates}
         best = min((rate for rate in tried if math.isfinite(tried[rate])), key=tried.__getitem__)
         start, adamw, smd = (
             [self.loss(seed, *run) for seed in range(seeds)] for run in (["none"], ["AdamW", best], ["SMD"])
@@ -67,7 +68,7 @@ def main() -> None:
     parser.add_argument("--nltk-data", type=Path, default=Path.home() / "nltk_data")
     parser.add_argument("--data-root", help="where CIFAR-10 lies; without it, it is downloaded")
     parser.add_argument("--models", nargs="+", default=["language", "encoder", "vision"])
-    parser.add_argument("--weights", nargs="+", default=list(ADAMW_RATES), choices=ADAMW_RATES)
+    parser.add_argument("--weights", nargs="+", default=["full", "LoRA"], choices=["full", "LoRA"])
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()

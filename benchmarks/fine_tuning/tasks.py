@@ -23,6 +23,7 @@ class Task:
     validation_examples: int
     lora_layers: list[str]
     head: str | None = None  # a layer that is not pretrained
+    adamw_rates: tuple[float, ...] = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3)  # to try when all weights are trained
 
     def split(self) -> tuple[Tensor, Tensor]:
         """The indices for training and for validation, which are the same under every seed."""
@@ -83,6 +84,7 @@ def vision_model(cifar_root: str | None) -> Task:
         examples=len(labels),
         batch_size=8,
         validation_examples=400,
-        lora_layers=["query", "value"],
+        lora_layers=["q_proj", "v_proj"],
         head="classifier",
+        adamw_rates=(1e-6, 3e-6, 1e-5, 3e-5, 1e-4),  # of the usual five, the lowest did best
     )

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from importlib import import_module
 
 import pandas as pd
 import pytest
@@ -126,3 +127,9 @@ def test_the_sparse_example_is_sparse_and_accurate(capsys):
     assert float(dense[0]) == 0
     assert float(sparse[0]) > 80
     assert float(sparse[1]) > 95
+
+
+@pytest.mark.parametrize("module", ["mirrorlab", "mirrorlab.linear"])
+def test_the_index_lists_every_public_name(module):
+    listed = re.findall(r"`(\w+)`", PAGES["api.md"].read_text(encoding="utf-8"))
+    assert set(import_module(module).__all__) <= set(listed)

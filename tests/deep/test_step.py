@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 
 from mirrorlab import PNorm, Spectral
 from mirrorlab.deep import checkpoint, step
-from mirrorlab.deep.classifier import Classifier
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.training import Training, train
@@ -203,19 +202,3 @@ def test_the_default_path_fits_digits_on_a_gpu(digits, precision):
     train([training])
     assert training.progress.status == "fitted"
     assert training.progress.curve[-1].test_accuracy > 95
-
-
-def test_a_strided_convolution_on_one_pixel_gets_a_clean_gradient_in_bfloat16(digits):
-    strided = torch.nn.Conv2d(64, 64, 3, 2, 1)
-    network = torch.nn.Sequential(torch.nn.Conv2d(1, 64, 8), strided, torch.nn.Flatten())
-    images = torch.tensor(digits.train_images[:96])
-    expected = Classifier(network, digits, Hardware())(images).detach()
-    model = Classifier(network, digits, Hardware(precision="bfloat16"))
-    with Hardware().tuned():  # which reuses freed memory
-        for _ in range(4):
-            found = model(images)
-            del [torch.full((1 << power,), torch.nan) for power in range(12, 23)][:]
-            found.square().mean().backward()
-    torch.testing.assert_close(found, expected, atol=0.03, rtol=0.03)
-    assert strided.weight.grad.isfinite().all()
-    assert strided.weight.grad.count_nonzero() == strided.weight.grad[..., 1, 1].count_nonzero() > 0

@@ -2,7 +2,7 @@
 
 What to train:    job.py, recipe.py, models.py, resnet.py, datasets/
 The loop:         training.py, step.py, optimizers.py, batches.py, classifier.py
-Where it runs:    hardware.py, processes.py
+Where it runs:    hardware.py, processes.py, convolution.py
 What it leaves:   result.py, analysis.py, weights.py, checkpoint.py
 """
 

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mirrorlab.deep import convolution
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
 
@@ -22,15 +22,13 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(images.mean, dtype=torch.float32))
         self.register_buffer("deviation", torch.tensor(images.deviation, dtype=torch.float32))
         # Tensor cores gain from channels-last in half precision only. A CPU gains in both.
-        if hardware.is_cuda:
-            channels_last = hardware.precision == "bfloat16"
-        else:
-            channels_last = not any(map(_is_narrow_strided_1x1, network.modules()))
-        self.layout = torch.channels_last if builtin and channels_last else torch.contiguous_format
+        gains = hardware.precision == "bfloat16" if hardware.is_cuda else convolution.is_safe_in_channels_last(network)
+        self.layout = torch.channels_last if builtin and gains else torch.contiguous_format
         self.to(hardware.device, memory_format=self.layout)  # type: ignore[call-overload]
-        if hardware.precision == "bfloat16" and not hardware.is_cuda:
-            for layer in filter(_strides_over_padding, network.modules()):
-                layer.register_forward_pre_hook(_at_least_two_pixels)
+        if hardware.device == "cpu" and hardware.precision == "bfloat16":
+            convolution.pad_single_pixels(network)
+        elif hardware.device == "cpu" and self.layout == torch.channels_last:
+            convolution.speed_up_small_maps(network)
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = ((images - self.mean) / self.deviation).permute(0, 3, 1, 2)
@@ -68,25 +66,3 @@ class Classifier(nn.Module):
     def _at_once(self, images: Tensor) -> int:
         """How many images go through the network together outside training."""
         return max((1000 if self.hardware.is_cuda else 200) * 32**2 // max(32, images.shape[1]) ** 2, 1)
-
-
-def _is_narrow_strided_1x1(layer: nn.Module) -> bool:
-    """In channels-last, the backward pass of such a convolution corrupts memory on a CPU with AVX2 (torch 2.14)."""
-    if not isinstance(layer, nn.Conv2d):
-        return False
-    return layer.kernel_size == (1, 1) and max(layer.stride) > 1 and layer.in_channels % 8 != 0
-
-
-def _strides_over_padding(layer: nn.Module) -> bool:
-    if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros" or min(layer.stride) == 1:
-        return False
-    odd = all(size > 1 and size % 2 for size in layer.kernel_size)
-    return odd and layer.padding == tuple(size // 2 for size in layer.kernel_size)
-
-
-def _at_least_two_pixels(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """On a one-pixel map, the CPU's strided bfloat16 convolution leaves part of its weight gradient uninitialized.
-
-    The added zeros lie where the layer's own padding does, so its output is the same.
-    """
-    return (pad(inputs[0], (0, 1, 0, 1)),) if inputs and inputs[0].shape[-2:] == (1, 1) else inputs

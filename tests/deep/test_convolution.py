@@ -28,11 +28,23 @@ def test_a_small_map_gets_pytorchs_own_output_and_gradients(sides, kernel, strid
     torch.testing.assert_close(*((y, *torch.autograd.grad(y, (x, layer.weight), direction)) for y in (ours, theirs)))
 
 
+@pytest.mark.parametrize("side", [4, 8])
+def test_winograds_convolution_is_accurate_in_float32(side):
+    torch.manual_seed(0)
+    layer, x = SmallMapConv2d(64, 32, 3, padding=1, bias=False), torch.rand(32, 64, side, side, requires_grad=True)
+    ours, exact = layer(x), nn.functional.conv2d(x.double(), layer.weight.double(), padding=1)
+    assert ours.grad_fn.name() == "CloneBackward0"  # and neither of the other two ways
+    direction = torch.randn_like(ours)
+    results = ((y, *torch.autograd.grad(y, (x, layer.weight), direction.to(y))) for y in (ours, exact))
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() <= 3e-6 * expected.norm()
+
+
 def test_the_network_on_a_cpu_keeps_its_function_and_the_names_of_its_weights(digits):
-    plain = resnet18(0, 1, 16).double()
+    plain = resnet18(0, 1, 32).double()
     model = Classifier(copy.deepcopy(plain), digits, Hardware()).double()
     assert isinstance(model.network.layer4[1].conv2, SmallMapConv2d)
-    images = torch.tensor(digits.train_images[:8])
+    images = torch.tensor(digits.train_images[:32])
     model(images).square().sum().backward()
     plain((images.permute(0, 3, 1, 2) - model.mean) / model.deviation).square().sum().backward()
     gradients = ({name: p.grad for name, p in network.named_parameters()} for network in (model.network, plain))

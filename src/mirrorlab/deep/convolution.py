@@ -1,4 +1,4 @@
-"""Convolutions on a CPU: a faster one for small maps, and ways around two faults of PyTorch's own."""
+"""Convolutions on a CPU: faster ones for small maps, and ways around two faults of PyTorch's own."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-# Measured: on larger maps, or with fewer channels, PyTorch's own convolution is as fast or faster.
-_MOST_OUTPUT_PIXELS, _FEWEST_CHANNELS = 16, 64
-
-Index = tuple[Any, ...]
+# Measured: on larger maps, or with fewer channels or images, PyTorch's own convolution is as fast or faster.
+_MOST_OUTPUT_PIXELS, _FEWEST_CHANNELS, _FEWEST_TILED_IMAGES = 16, 64, 32
 
 
 def speed_up_small_maps(network: nn.Module) -> None:
@@ -24,18 +22,47 @@ def speed_up_small_maps(network: nn.Module) -> None:
 
 
 class SmallMapConv2d(nn.Conv2d):
-    """On a small map, most of a kernel's taps meet only padding. This leaves those products out."""
+    """The same convolution, with fewer multiplications where the map is small."""
 
     def forward(self, x: Tensor) -> Tensor:
-        small = x.shape[2] * x.shape[3] <= _MOST_OUTPUT_PIXELS * self.stride[0] * self.stride[1]
-        if not small or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        tiled = self.kernel_size == (3, 3) and self.stride == (1, 1) and x.shape[2:] in [(4, 4), (8, 8)]
+        if tiled and len(x) >= _FEWEST_TILED_IMAGES:
+            return _winograd(x, self.weight)
+        if x.shape[2] * x.shape[3] > _MOST_OUTPUT_PIXELS * self.stride[0] * self.stride[1]:
             return super().forward(x)
         y: Tensor = _TapByTap.apply(x.permute(0, 2, 3, 1), self.weight.permute(0, 2, 3, 1), self.stride)
         return y.permute(0, 3, 1, 2)
 
 
+def _winograd(x: Tensor, weight: Tensor) -> Tensor:
+    """Aᵀ[(G w Gᵀ) ⊙ (Bᵀ x B)]A: F(4×4, 3×3) of Lavin and Gray (2016), with 36 products to a tile in place of 144."""
+    of_input, of_kernel, of_products = (matrix.to(x.dtype) for matrix in _winograd_matrices(x.shape[2]))
+    u, v = _on_both_axes(of_input, x.permute(2, 3, 0, 1)), _on_both_axes(of_kernel, weight.permute(2, 3, 0, 1))
+    return _on_both_axes(of_products, u @ v.mT).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _on_both_axes(matrix: Tensor, maps: Tensor) -> Tensor:
+    """M X Mᵀ, for each map X that lies along the first two axes."""
+    rows = matrix @ maps.contiguous().flatten(1)
+    both = matrix.expand(len(matrix), -1, -1).bmm(rows.view(*matrix.shape, -1))
+    return both.unflatten(2, maps.shape[2:])
+
+
+@cache
+def _winograd_matrices(side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Bᵀ, G and Aᵀ, for all the tiles along one axis. They evaluate and interpolate polynomials at six points."""
+    # As fractions p/q, so that 1/0 can be one. These keep the error near that of a plain sum in float32.
+    p, q = torch.tensor([(0, 1), (1, 0), (2, 3), (-2, 3), (3, 2), (-3, 2)], dtype=torch.float64).T[..., None]
+    powers = {count: p ** torch.arange(count) * q ** torch.arange(count).flip(0) for count in (3, 4, 6)}
+    padded = torch.eye(side + 2, dtype=torch.float64)[:, 1:-1]
+    tiles = [powers[6].inverse().T @ padded[start : start + 6] for start in range(0, side, 4)]
+    return torch.cat(tiles), powers[3].repeat(len(tiles), 1), torch.block_diag(*[powers[4].T] * len(tiles))
+
+
 class _TapByTap(torch.autograd.Function):
-    """A convolution as one matrix product for each tap of its kernel. Channels come last in every tensor."""
+    """One matrix product for each tap of the kernel, without those that meet only padding. Channels come last."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: tuple[int, int]) -> Tensor:
@@ -58,7 +85,7 @@ class _TapByTap(torch.autograd.Function):
 
 
 @cache
-def _taps(sides: torch.Size, kernel: torch.Size, stride: tuple[int, int]) -> list[tuple[Index, ...]]:
+def _taps(sides: torch.Size, kernel: torch.Size, stride: tuple[int, int]) -> list[tuple[Any, ...]]:
     """Each tap that meets the map: its index in the weight, the pixels that it reads, and those that it adds to."""
     rows_and_columns = itertools.product(*map(_taps_along_axis, sides, kernel, stride))
     return [tuple((slice(None), *pair) for pair in zip(*both, strict=True)) for both in rows_and_columns]

@@ -17,6 +17,7 @@ stages:
       - conf
       - results/watched.txt
       - src/mirrorlab/app/config
+      - src/mirrorlab/app/potentials.py
       - src/mirrorlab/app/stages
       - src/mirrorlab/studies/linear_sweep/__init__.py
       - src/mirrorlab/studies/networks/__init__.py

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.linear_peers import jax_samples, jaxopt_descent
 from benchmarks.timing import POTENTIALS, race, show
 from mirrorlab import PNorm
-from mirrorlab.app.config.potentials import compose_potential
+from mirrorlab.app.potentials import compose_potential
 from mirrorlab.linear import descend
 from mirrorlab.linear.problems import Design
 

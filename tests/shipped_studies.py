@@ -3,8 +3,8 @@
 import io
 from importlib import import_module
 
-from mirrorlab.app.config.potentials import build
 from mirrorlab.app.config.studies import study_job, with_study_files
+from mirrorlab.app.potentials import build
 from mirrorlab.findings import StudyResult, Verdict, study_result
 from mirrorlab.report.parts import Plate, Slider, Table
 

@@ -20,7 +20,7 @@ RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split
 # These move and label results without deciding any value, so an edit to them retrains nothing.
 PLUMBING = re.compile(
     r"mirrorlab(\.(errors|files|labels|migrations|outcome|own_code|studies|deep\.job|app"
-    r"|app\.(config|config\.potentials|console|paths|process|signals|stages|tracking.*|version)))?"
+    r"|app\.(config|console|paths|potentials|process|signals|stages|tracking.*|version)))?"
 )
 
 

@@ -11,8 +11,8 @@ from dvc.utils.hydra import apply_overrides
 from omegaconf import OmegaConf
 
 from mirrorlab.app.config import compose, register
-from mirrorlab.app.config.potentials import compose_potential
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.potentials import compose_potential
 from mirrorlab.app.stages import configure
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe

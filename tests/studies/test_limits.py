@@ -1,7 +1,7 @@
 import pytest
 from shipped_studies import drawn_section, job_of, stored_result, verdicts
 
-from mirrorlab.app.config.potentials import compose_potential
+from mirrorlab.app.potentials import compose_potential
 from mirrorlab.errors import InputError
 from mirrorlab.linear import solve
 from mirrorlab.studies import limits

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,8 @@ from mirrorlab import PNorm
 from mirrorlab.app.commands.fit import fit, predict
 from mirrorlab.errors import InputError
 from mirrorlab.linear import MirrorClassifier, MirrorRegressor
-from mirrorlab.tabular import baselines, penalty
-from mirrorlab.tabular.comparison import Comparison, Score
-from mirrorlab.tabular.folds import find_groups, split
+from mirrorlab.tabular import baselines, mirror
+from mirrorlab.tabular.cross_validation import CrossValidation, Dataset, Score, find_groups
 from mirrorlab.tabular.model import Model
 from mirrorlab.tabular.page import feature_axis, verdict
 from mirrorlab.tabular.reading.numerals import Notation
@@ -62,7 +62,7 @@ def test_fit_and_predict_give_the_least_norm_fit_and_its_error(spectra, capsys):
     assert max(proof["feasibility"], proof["optimality"]) < 1e-8
     errors = pd.read_csv("fit/cross_validation.csv", index_col=0)["rmse"]
     assert list(errors.index) == ["l2 (q = 2)", "ridge", "lasso", "mean"]
-    assert f"{errors['lasso']:.4g} for lasso" in Path("fit/report.html").read_text(encoding="utf-8")
+    assert f"<td>{errors['lasso']:.4g}</td>" in Path("fit/report.html").read_text(encoding="utf-8")
 
     predict(["model=fit", "table=new.csv"])
     assert (
@@ -197,13 +197,11 @@ def test_tiny_and_degenerate_tables_are_fitted(content, early):
 @pytest.mark.parametrize("options", [{}, {"scale": True}, {"alpha": "cv"}])
 def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, options):
     X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
-    settings, groups = FitSettings(table="", target="y", **options), np.arange(30)
-    samples = [
-        Samples("y", list(spectra)[1:], X, each, None, Notation(","), []) for each in (y, np.append(y[:-1], 500))
-    ]
-    runs = [
-        Comparison(each, groups, PNorm(2), settings).cross_validate("l2", split(y, groups, 5, 0)) for each in samples
-    ]
+    settings, runs = FitSettings(table="", target="y", **options), []
+    for each in (y, np.append(y[:-1], 500)):
+        validation = CrossValidation.of(Samples("y", list(spectra)[1:], X, each, None, Notation(","), []), settings)
+        own = validation.score("l2", partial(mirror.mirror_descent, PNorm(2), settings))
+        runs.append([own, *baselines.baseline_scores(validation)])
     for plain, spoiled in zip(*runs, strict=True):
         assert plain.predicted[-1] == spoiled.predicted[-1]
         assert (plain.predicted == spoiled.predicted).sum() == 6  # its fold, and no other
@@ -212,9 +210,10 @@ def test_a_held_out_target_has_no_part_in_its_own_prediction(spectra, options):
 def test_the_lasso_is_scikit_learns_and_no_baseline_depends_on_units(spectra):
     X, y = spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
     reference = LassoCV(alphas=40, eps=1e-4, cv=KFold(5, shuffle=True, random_state=0), max_iter=10**5).fit(X, y)
-    np.testing.assert_allclose(baselines.lasso(X, y, groups := np.arange(30)).w, reference.coef_, atol=2e-3)
+    data, larger = (Dataset(unit * X, y, np.arange(30)) for unit in (1, 1e6))
+    np.testing.assert_allclose(baselines.lasso(data).coefficients, reference.coef_, atol=2e-3)
     for method in (baselines.ridge, baselines.lasso):
-        np.testing.assert_allclose(method(1e6 * X, y, groups).w * 1e6, method(X, y, groups).w, atol=1e-5)
+        np.testing.assert_allclose(method(larger).coefficients * 1e6, method(data).coefficients, atol=1e-5)
 
 
 def errors():
@@ -239,7 +238,7 @@ def test_no_fold_parts_rows_that_a_copy_or_a_name_links(y):
     X = np.array([0.0, 1, -0.0, 3, 4, 5, 6, 7, 8, 9, 10, 11])[:, None]
     groups = find_groups(X, ["p", "q", "r", "r", "", "", *"stuvws"])
     assert groups.tolist() == [0, 1, 0, 0, 2, 3, 4, 5, 6, 7, 8, 4]
-    folds = split(y, groups, 4, seed=1)
+    folds = Dataset(X, y, groups).split(4, seed=1)
     assert sorted(np.concatenate([held for _, held in folds])) == [*range(12)]
     assert not any(set(groups[train]) & set(groups[held]) for train, held in folds)
 
@@ -248,8 +247,8 @@ def test_the_baselines_keep_copies_together_as_they_tune():
     random = np.random.default_rng(0)
     X, y, groups = np.tile(random.normal(size=(30, 80)), (2, 1)), np.tile(random.normal(size=30), 2), np.arange(60) % 30
     for method in (baselines.ridge, baselines.lasso):
-        line = method(X, y, groups)
-        assert np.std(X @ line.w - y) > 0.3 * y.std()  # a leak would choose the exact fit
+        fit = method(Dataset(X, y, groups))
+        assert np.std(X @ fit.coefficients - y) > 0.3 * y.std()  # a leak would choose the exact fit
 
 
 def test_a_class_that_lies_in_one_group_is_never_predicted_for_it():
@@ -287,8 +286,9 @@ def test_the_verdict_tells_a_clear_gap_from_noise():
         return verdict([Score(n, np.mean(each), each, None, unfinished) for n, each in zip(names, folds, strict=True)])
 
     low, high, noisy = [1, 1.1, 1.2], [2, 2.2, 2.3], [0.2, 4, 1]
-    assert said(low, high, noisy, high) == "l1 beat ridge. It was ahead of lasso, but within the folds' noise."
-    assert said(high, low, noisy, low).startswith("l1 lost to ridge. It did not beat lasso")
+    assert said(low, high, noisy, high) == "l1 beat ridge. It was ahead of lasso, but by no more than the folds vary."
+    assert said(high, low, noisy, low).startswith("l1 lost to ridge. It was behind lasso, but")
+    assert said(low, low, low, high) == "l1 tied ridge and lasso."
     assert said(high, low, low, low).endswith("no better than predicting the mean.")
     assert "can't be ranked" in said(low, high, high, high, unfinished=1)
 
@@ -384,7 +384,7 @@ def test_alpha_at_q_2_is_that_of_ridge(spectra):
 @pytest.mark.parametrize(("q", "unit"), [(1.1, 1e-3), (2, 1), (3, 1e3)])
 def test_the_candidates_for_alpha_go_from_no_fit_to_the_exact_one_in_any_units(spectra, q, unit):
     X, y = unit * spectra.to_numpy()[:, 1:], spectra["octane"].to_numpy()
-    largest, *_, least = penalty.candidates(X, y, PNorm(q))
+    largest, *_, least = mirror.candidates(X, y, PNorm(q))
     assert MirrorRegressor(PNorm(q), alpha=largest).fit(X, y).score(X, y) < 0.1
     assert MirrorRegressor(PNorm(q), alpha=least).fit(X, y).score(X, y) > 1 - 1e-8
 
@@ -413,7 +413,8 @@ def test_the_shipped_example_is_fitted_and_predicted(capsys):
 
 @pytest.mark.parametrize("command", [fit, predict])
 def test_help_lists_the_keys(command, capsys):
-    command(["--help"])
+    with pytest.raises(SystemExit, match=r"^$"):
+        command(["--help"])
     assert "overwrite=false" in capsys.readouterr().out
 
 
@@ -422,7 +423,7 @@ def test_the_commands_load_only_what_they_need(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
     code = "import sys; from mirrorlab.app.cli import main; main(); print(*sys.modules)"
     loaded = shell(sys.executable, "-c", code, "fit", *FIT, "folds=0", cwd=".").split()
-    assert not {"mlflow", "torchvision", "dvc"} & set(loaded)
+    assert not {"mlflow", "torchvision", "dvc", "hydra", "pandas"} & set(loaded)
     loaded = shell(sys.executable, "-c", code, "predict", "model=fit", "table=new.csv", cwd=".").split()
     assert not {"torch", "sklearn", "scipy", "matplotlib"} & set(loaded)
     assert Path("predictions.csv").exists()

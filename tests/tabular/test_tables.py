@@ -411,8 +411,8 @@ def test_a_table_past_a_limit_is_refused(load, monkeypatch, limit, content):
 def test_a_target_of_text_or_of_two_values_is_classes(load):
     assert load(ended_by("kind", "abcabc"), target="kind").y.tolist() == list("abcabc")
     assert load(ended_by("kind", [1, 1, -1] * 2), target="kind").y.tolist() == ["1", "1", "-1"] * 2
-    assert not load(ended_by("kind", [1, 0] * 3), target="kind", task="regress").has_classes
-    assert load(ended_by("kind", [5, 1, 2] * 2), target="kind", task="classify").has_classes
+    assert load(ended_by("kind", [1, 0] * 3), target="kind", task="regress").y.tolist() == [1, 0] * 3
+    assert load(ended_by("kind", [5, 1, 2] * 2), target="kind", task="classify").y.tolist() == list("512512")
 
 
 def test_the_names_of_classes_stay_text(load):

@@ -1,22 +1,53 @@
-"""How a command's process starts and ends."""
+"""How a command's process starts and ends, and how it gives work to a second core."""
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from mirrorlab.errors import InputError, RunFailed
 
+T = TypeVar("T")
+
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """Pause the garbage collector, which would spend a third of torch's import time scanning objects that stay."""
+def quick_imports(*unused: str) -> Iterator[None]:
+    """Pause the garbage collector, which would spend a third of torch's import time scanning objects that stay.
+
+    Meanwhile the `unused` packages seem not to be installed, so that a library does not load them just in case.
+    """
+    hidden: dict[str, Any] = {name: None for name in unused if name not in sys.modules}
+    sys.modules.update(hidden)
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
+@contextmanager
+def in_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """Do `work` in another process, which ends with the block. Yields a function that waits for the result."""
+    from multiprocessing import Pipe, Process
+
+    ours, theirs = Pipe(duplex=False)
+    (process := Process(target=_send_result, args=(work, ours, theirs))).start()
+    theirs.close()
+    try:
+        yield ours.recv
+    finally:
+        process.kill()
+        process.join()
+
+
+def _send_result(work: Callable[[], object], parents_end: Any, own_end: Any) -> None:
+    parents_end.close()  # or sending to a parent that was killed would wait for ever
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        own_end.send(work())
 
 
 @contextmanager

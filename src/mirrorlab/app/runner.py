@@ -15,9 +15,9 @@ import torch
 
 from mirrorlab import migrations
 from mirrorlab.app import signals
-from mirrorlab.app.config.potentials import build
 from mirrorlab.app.console import progress_bar, say, warn
 from mirrorlab.app.paths import RUNS, spare_checkpoints
+from mirrorlab.app.potentials import build
 from mirrorlab.app.signals import Paused
 from mirrorlab.app.version import code_version
 from mirrorlab.deep import checkpoint, processes, weights

@@ -3,45 +3,51 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge, RidgeCV, lasso_path
+from threadpoolctl import threadpool_limits
 
-from mirrorlab.tabular.folds import Indices, split
+from mirrorlab.tabular.cross_validation import INNER_FOLDS, OVERFITTED, CrossValidation, Dataset, Fit, Method, Score
 from mirrorlab.tabular.reading.numerals import Numbers
 
-INNER_FOLDS = 5
 # Penalties are relative to the data, so that its units don't matter.
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
 _LASSO_PENALTIES = np.logspace(0, -4, 40).reshape(-1, 5)
 _MOST_FOR_GRAM = 1000  # features. Up to here the lasso is about twice as quick on their Gram matrix
-OVERFITTED = 1.1  # times the least validation error
 
 
-class Line(NamedTuple):
-    w: Numbers
-    intercept: float
-    converged: bool = True
+def baseline_scores(validation: CrossValidation) -> list[Score]:
+    """The last one uses no feature."""
+    methods = {"ridge": ridge, "lasso": lasso, "commonest class" if validation.data.classes else "mean": mean}
+    with threadpool_limits(1):  # the lasso runs its folds in threads, which compete with those of BLAS
+        return [validation.score(name, partial(_each_class, methods[name])) for name in methods if validation.folds]
 
 
-def mean(X: Numbers, y: Numbers, groups: Indices) -> Line:
-    """What can be had without the features."""
-    return Line(np.zeros(X.shape[1]), float(y.mean()))
+def _each_class(method: Method, data: Dataset) -> Fit:
+    fits = [method(regression) for regression in data.as_regressions()]
+    coefficients, intercepts = np.vstack([fit.coefficients for fit in fits]), [fit.intercepts for fit in fits]
+    return Fit(coefficients, np.hstack(intercepts), all(fit.finished for fit in fits))
 
 
-def ridge(X: Numbers, y: Numbers, groups: Indices) -> Line:
+def mean(data: Dataset) -> Fit:
+    return Fit(np.zeros(data.X.shape[1]), data.y.mean())
+
+
+def ridge(data: Dataset) -> Fit:
     """The penalty with the least leave-one-out error, or where rows have twins, the least five-fold error."""
+    X, y, _ = data
     penalties = _RIDGE_PENALTIES * (len(X) * X.var(axis=0).sum() or 1)
-    if len(np.unique(groups)) < len(X) and (folds := split(y, groups, INNER_FOLDS, seed=0)):
+    if data.group_count < len(X) and (folds := data.split(INNER_FOLDS)):
         errors = np.zeros(len(penalties))
         for train, held in folds:
             fits = ridge_path(X[train], y[train], penalties)
             errors += np.square(fits.predict(X[held]) - y[held, None]).sum(axis=0)
         penalties = penalties[[errors.argmin()]]
     fit = RidgeCV(penalties, gcv_mode="svd" if len(X) > X.shape[1] else "eigen").fit(X, y)  # the quicker of the two
-    return Line(fit.coef_, fit.intercept_)
+    return Fit(fit.coef_, fit.intercept_)
 
 
 def ridge_path(X: Numbers, y: Numbers, penalties: Numbers) -> Ridge:
@@ -49,10 +55,11 @@ def ridge_path(X: Numbers, y: Numbers, penalties: Numbers) -> Ridge:
     return Ridge(penalties, solver="svd").fit(X, np.tile(y[:, None], len(penalties)))
 
 
-def lasso(X: Numbers, y: Numbers, groups: Indices) -> Line:
+def lasso(data: Dataset) -> Fit:
     """The penalty with the least five-fold error. Unlike `LassoCV`, it skips the slow small ones once it overfits."""
-    if not (folds := split(y, groups, INNER_FOLDS, seed=0)):
-        return mean(X, y, groups)
+    X, y, _ = data
+    if not (folds := data.split(INNER_FOLDS)):
+        return mean(data)
     blocks = _LASSO_PENALTIES * (np.abs((y - y.mean()) @ (X - X.mean(axis=0))).max() / len(X) or 1)
     paths, errors = [_lasso_fits(X[train], y[train], blocks, 1000) for train, _ in folds], list[float]()
     with ThreadPoolExecutor() as pool, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -63,7 +70,7 @@ def lasso(X: Numbers, y: Numbers, groups: Indices) -> Line:
             if min(errors[-len(block) :]) > OVERFITTED * min(errors):
                 break
         w, intercepts, converged = next(_lasso_fits(X, y, [blocks.ravel()[: np.argmin(errors) + 1]], 100_000))
-    return Line(w[:, -1], intercepts[-1], converged)
+    return Fit(w[:, -1], intercepts[-1], converged)
 
 
 def _lasso_fits(

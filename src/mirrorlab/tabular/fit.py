@@ -1,11 +1,10 @@
-"""`mirrorlab fit`: fit the samples, cross-validate, and write the results."""
+"""`mirrorlab fit`: fit the samples, compare the fit with the baselines, and write the results."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,36 +12,31 @@ from mirrorlab.errors import InputError
 from mirrorlab.files import replacing, write_model
 from mirrorlab.potentials import Potential
 from mirrorlab.report.spreadsheet import write_csv
-from mirrorlab.tabular.comparison import Comparison, Score, classes_of
-from mirrorlab.tabular.folds import Folds, Indices, find_groups, split
-from mirrorlab.tabular.model import Model, error_name
+from mirrorlab.tabular.cross_validation import CrossValidation, Score
+from mirrorlab.tabular.mirror import mirror_descent
+from mirrorlab.tabular.model import Model
 from mirrorlab.tabular.page import FitResult, verdict, write_report
 from mirrorlab.tabular.samples import LEAST_GROUPS, Samples
 from mirrorlab.tabular.settings import OUTPUTS, FitSettings
 
 
-@dataclass(frozen=True)
-class _CertificateFile:
-    potential: dict[str, Any]
-    alpha: float
-    scale: bool
-    early_stopping: bool
-    seed: int
-    fits: list[dict[str, Any]]  # each has the measures of its own kind of fit
-
-
-def fit_samples(samples: Samples, potential: Potential, name: str, settings: FitSettings) -> None:
+def fit_samples(
+    samples: Samples,
+    settings: FitSettings,
+    validation: CrossValidation,
+    potential: Potential,
+    name: str,
+    baseline_scores: Callable[[], list[Score]],
+) -> None:
     """`name` is the potential's, as a reader sees it. If the fit does not converge, nothing is written."""
-    groups = find_groups(samples.X, samples.replicates)
-    enough = groups.max() + 1 >= (2 if settings.groups else LEAST_GROUPS)
-    folds = split(samples.y, groups, settings.folds, settings.seed) if enough else []
-    notes = samples.notes + _advice(samples, groups, folds, settings)
     file = os.fsencode(settings.table.name).decode(errors="replace")  # a file's name need not be valid text
-    intro = f"{name} on {file}: {samples.target!r} from {len(samples.features):,} features, in {len(groups):,} rows."
-    print(intro, *notes, sep="\n", flush=True)
+    sizes = f"{len(samples.features):,} features and {len(samples.y):,} rows of {file}"
+    intro = [f"A linear model of {samples.target!r} from {sizes}, with the potential {name}."]
+    intro += samples.notes + _advice(validation, settings)
+    print(*intro, sep="\n", flush=True)
 
-    comparison = Comparison(samples, groups, potential, settings)
-    fit, classes = comparison.fit(), classes_of(samples.y)
+    method, classes = partial(mirror_descent, potential, settings), validation.data.classes
+    fit = validation.fit(method, validation.data)
     if settings.alpha == "cv":
         print(f"Cross-validation chose alpha={fit.alpha:g}.")
     for place, certificate in enumerate(fit.certificates):
@@ -60,60 +54,53 @@ def fit_samples(samples: Samples, potential: Potential, name: str, settings: Fit
     )
 
     scores = []
-    if folds:
-        print(f"Cross-validated {error_name(samples.has_classes)}, in {len(folds)} folds:")
-        for score in comparison.cross_validate(name, folds):
+    if validation.folds:
+        print(f"Cross-validated {model.error_name}, in {len(validation.folds)} folds:", flush=True)
+        scores = [validation.score(name, method), *baseline_scores()]
+        for score in scores:
             caution = f"  (did not converge in {score.unfinished} of the folds)" if score.unfinished else ""
-            print(f"  {score.method:<{max(len(name), 15)}}  {score.error:.4g}{caution}", flush=True)
-            scores.append(score)
+            print(f"  {score.method:<{max(len(name), 15)}}  {score.error:.4g}{caution}")
         print(verdict(scores))
 
-    _write(FitResult(" ".join([intro, *notes]), settings, samples, model, fit, scores))
+    result = FitResult(" ".join(intro), settings, samples, model, fit, scores)
+    with ExitStack() as stack:  # no file takes its place until all are written
+        coefficients, proof, errors, report, saved = map(stack.enter_context, map(replacing, settings.outputs))
+        _write_coefficients(coefficients, model)
+        _write_certificates(proof, result)
+        _write_scores(errors, scores, model.error_name)
+        write_report(report, result)
+        model.save(saved)
     print(f"Wrote {', '.join(OUTPUTS)} to {settings.out}")
 
 
-def _advice(samples: Samples, groups: Indices, folds: Folds, settings: FitSettings) -> list[str]:
-    notes = []
-    if settings.folds and not folds:
+def _advice(validation: CrossValidation, settings: FitSettings) -> list[str]:
+    notes, data = [], validation.data
+    if settings.folds and not validation.folds:
         notes.append(f"There is no cross-validation, which takes at least {LEAST_GROUPS} independent rows.")
-    if folds and (count := groups.max() + 1) < len(groups):
-        notes.append(f"Repeated rows and replicates share a fold, so the folds are made of {count:,} groups.")
-    ranges = np.ptp(samples.X, axis=0)
+    if validation.folds and data.group_count < len(data.y):
+        notes.append(f"Repeated rows and replicates share a fold, which leaves {data.group_count:,} groups.")
+    ranges = np.ptp(data.X, axis=0)
     if not settings.scale and ranges.max() > 1000 * ranges.min(where=ranges > 0, initial=np.inf):
         notes.append("Some features range 1,000 times as widely as others. If their units differ, add scale=true.")
     return notes
 
 
-def _write(result: FitResult) -> None:
-    settings, model = result.settings, result.model
-    owners = [{"class": name} for name in model.classes] if len(model.classes) > 2 else [{}]
+def _write_certificates(path: Path, result: FitResult) -> None:
     fits = [
         {**owner, "status": each.status, "reason": each.reason, "iterations": each.iterations}
         | {name: float(value) if np.isfinite(value) else None for name, value in each.measures.items()}
-        for owner, each in zip(owners, result.fit.certificates, strict=True)
+        for owner, each in zip(result.model.row_classes, result.fit.certificates, strict=True)
     ]
-    certificates = _CertificateFile(
-        model.potential, result.fit.alpha, settings.scale, settings.early_stopping, settings.seed, fits
-    )
-    with ExitStack() as stack:  # no file takes its place until all are written
-        coefficients, certificate, scores, report, saved = map(stack.enter_context, map(replacing, settings.outputs))
-        _write_coefficients(coefficients, model)
-        write_model(certificate, certificates)
-        _write_scores(scores, result.scores, error_name(bool(model.classes)))
-        write_report(report, result)
-        model.save(saved)
+    write_model(path, {"potential": result.model.potential, **result.used, "fits": fits})
 
 
 def _write_coefficients(path: Path, model: Model) -> None:
-    """Beyond two classes, each has its own coefficients, and a third column names it."""
-    several = len(model.classes) > 2
-    owners = [[name] for name in model.classes] if several else [[]]
     rows = (
-        [feature, value, *owner]
-        for owner, values in zip(owners, model.coefficients, strict=True)
+        [feature, value, *owner.values()]
+        for owner, values in zip(model.row_classes, model.coefficients, strict=True)
         for feature, value in zip(model.features, values, strict=True)
     )
-    write_csv(path, ["feature", "coefficient"] + ["class"] * several, rows)
+    write_csv(path, ["feature", "coefficient", *model.row_classes[0]], rows)
 
 
 def _write_scores(path: Path, scores: Sequence[Score], measure: str) -> None:

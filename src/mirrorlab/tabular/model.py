@@ -32,6 +32,15 @@ class Model(BaseModel):
         if len(self.classes) == 1 or len(self.intercepts) != rows or widths != [len(self.features)] * rows:
             raise InputError("it is damaged: its names and numbers do not match")
 
+    @property
+    def row_classes(self) -> list[dict[str, str]]:
+        """For each row of coefficients, the column that names its class. Up to two classes, there is none."""
+        return [{"class": name} for name in self.classes] if len(self.classes) > 2 else [{}]
+
+    @property
+    def error_name(self) -> str:
+        return "error rate" if self.classes else "RMSE"
+
     def predict(self, X: Numbers) -> NDArray[Any]:
         return predictions(X @ np.transpose(self.coefficients) + self.intercepts, self.classes)
 
@@ -55,7 +64,3 @@ def error_of(predicted: NDArray[Any], actual: NDArray[Any]) -> float:
     if actual.dtype.kind == "U":
         return float(np.mean(predicted != actual))
     return float(np.hypot.reduce(predicted - actual, initial=0) / np.sqrt(len(actual)))
-
-
-def error_name(has_classes: bool) -> str:
-    return "error rate" if has_classes else "RMSE"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mirrorlab.report.cells import MISSING, Cell, Mean, Number
+from mirrorlab.report.cells import MISSING, Cell, Mean, Number, listed
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.page import write_page
-from mirrorlab.report.parts import Plate, Section, Table
+from mirrorlab.report.parts import Part, Plate, Section, Table
 from mirrorlab.stats import Relation, paired_gap
-from mirrorlab.tabular.comparison import Fit, Score
-from mirrorlab.tabular.model import Model, error_name
+from mirrorlab.tabular.cross_validation import Fit, Score
+from mirrorlab.tabular.model import Model
 from mirrorlab.tabular.reading.numerals import Numbers
 from mirrorlab.tabular.samples import Samples
 from mirrorlab.tabular.settings import FitSettings
@@ -41,6 +41,11 @@ class FitResult:
     fit: Fit
     scores: Sequence[Score]  # the fit's own comes first, and that without features last
 
+    @property
+    def used(self) -> dict[str, object]:
+        """The settings that decided the fit, with the alpha that cross-validation chose."""
+        return {"alpha": self.fit.alpha, **self.settings.model_dump(include={"scale", "early_stopping", "seed"})}
+
 
 def write_report(path: Path, result: FitResult) -> None:
     sections = [_errors(result)] if result.scores else []
@@ -53,18 +58,20 @@ def verdict(scores: Sequence[Score]) -> str:
     own, *baselines, featureless = scores
     if own.unfinished:
         return f"{own.method} did not converge in {own.unfinished} of the folds, so it can't be ranked."
-    clauses = []
+    outcomes: dict[str, list[str]] = {}
     for other in baselines:
         match paired_gap(own.fold_errors, other.fold_errors).relation:
             case Relation.LOWER if own.error < other.error:
-                clause = f"beat {other.method}"
+                outcome = "beat {}"
             case Relation.HIGHER if own.error > other.error:
-                clause = f"lost to {other.method}"
+                outcome = "lost to {}"
             case _ if own.error < other.error:
-                clause = f"was ahead of {other.method}, but within the folds' noise"
+                outcome = "was ahead of {}, but by no more than the folds vary"
             case _:
-                clause = f"did not beat {other.method}, though the gap is within the folds' noise"
-        clauses.append(clause + " (which did not always converge)" * bool(other.unfinished))
+                outcome = "was behind {}, but by no more than the folds vary" if own.error > other.error else "tied {}"
+        name = other.method + " (which did not always converge)" * bool(other.unfinished)
+        outcomes.setdefault(outcome, []).append(name)
+    clauses = (outcome.format(listed(names)) for outcome, names in outcomes.items())
     useless = f" It did no better than predicting the {featureless.method}." if own.error >= featureless.error else ""
     return f"{own.method} {'. It '.join(clauses)}.{useless}"
 
@@ -81,21 +88,26 @@ def feature_axis(features: Sequence[str]) -> tuple[Numbers, str]:
 
 def _errors(result: FitResult) -> Section:
     own, *others = result.scores
-    measure, folds = error_name(result.samples.has_classes), len(own.fold_errors)
-    rows: list[list[Cell]] = [[own.method, Number(own.error, ".4g"), MISSING, own.unfinished]]
+    classify, settings = bool(result.model.classes), result.settings
+    rows: list[list[Cell]] = [[own.method, _error(own), MISSING]]
     for other in others:
-        gap = paired_gap(other.fold_errors, own.fold_errors)
-        rows.append([other.method, Number(other.error, ".4g"), Mean(gap.mean, gap.interval, "+.3g"), other.unfinished])
-    header = ["Method", measure[0].upper() + measure[1:], "Mean gap over the folds (95% interval)", "Unconverged folds"]
+        rows.append([other.method, _error(other), Mean.of(paired_gap(other.fold_errors, own.fold_errors), "+.2g")])
+    measure = "Share of rows classified wrongly" if classify else "Root mean squared error"
     note = (
-        f"Each row of the table is predicted once, by a fit to the other {folds - 1} of {folds} folds. Penalties are "
-        f"chosen without the held-out fold. A gap above zero favours {own.method}. "
-        "The intervals are rough, since the folds share their training rows."
+        f"The samples are split into {len(own.fold_errors)} folds, and each fold is predicted by a model that was "
+        f"fitted and tuned without it. The last method predicts the {others[-1].method} and uses no feature. "
+        f"A gap above zero favours {own.method}. Its interval is rough, since the folds share their training rows."
     )
-    against = ", ".join(f"{other.error:.4g} for {other.method}" for other in others)
-    finding = f"{verdict(result.scores)} The cross-validated {measure} is {own.error:.4g}, against {against}."
-    held_out = _confusion(result, own) if result.samples.has_classes else [_predictions(result, own)]
-    return Section("How well does it predict?", finding, [Table("cross_validation", header, rows, note), *held_out])
+    table = Table("cross_validation", ["Method", measure, "Gap over the folds (95% interval)"], rows, note)
+    finding = verdict(result.scores)
+    if not (settings.alpha or settings.early_stopping) and own.error > min(other.error for other in others):
+        finding += " This fit has no penalty, so it follows the noise too. With alpha=cv it may predict better."
+    held_out = _confusion(result, own) if classify else [_predictions(result, own)]
+    return Section("How well does it predict?", finding, [table, *held_out])
+
+
+def _error(score: Score) -> Number:
+    return Number(score.error, ".4g", flag="did not converge in every fold" * bool(score.unfinished))
 
 
 def _predictions(result: FitResult, own: Score) -> Plate:
@@ -124,29 +136,26 @@ def _confusion(result: FitResult, own: Score) -> list[Table]:
 def _coefficients(result: FitResult) -> Section:
     """Features are ranked by their effects, which unlike coefficients don't depend on their units."""
     model, values = result.model, result.fit.coefficients
-    effects, several = values * result.samples.X.std(axis=0), len(model.classes) > 2
+    effects = values * result.samples.X.std(axis=0)
     order = np.argsort(-np.abs(effects), axis=None, kind="stable")
     running = np.abs(effects).ravel()[order].cumsum()
     most = int(np.searchsorted(running, 0.9 * running[-1])) + 1
-    finding = f"The largest {most:,} of the {values.size:,} effects make up 90% of their absolute sum."
-    finding = finding if running[-1] else "No feature has any effect."
-    if not several:
+    finding = "A feature's effect is its coefficient times its standard deviation. "
+    finding += f"The largest {most:,} of {values.size:,} make up 90% of the total." if running[-1] else "All are zero."
+    if len(model.classes) <= 2:
         finding += f" The intercept is {model.intercepts[0]:.6g}."
     if len(model.classes) == 2:
-        finding += f" A score above zero means {model.classes[1]!r}, and any other {model.classes[0]!r}."
+        finding += f" A positive effect points to {model.classes[1]!r}, and a negative one to {model.classes[0]!r}."
 
+    owners = model.row_classes
     rows: list[list[Cell]] = [
-        [model.features[column], Number(effects[row, column], ".4g"), Number(values[row, column], ".6g")]
-        for row, column in zip(*np.unravel_index(order[:_MOST_RANKED], values.shape), strict=True)
+        [model.features[j], *owners[i].values(), Number(effects[i, j], ".4g"), Number(values[i, j], ".6g")]
+        for i, j in zip(*np.unravel_index(order[:_MOST_RANKED], values.shape), strict=True)
     ]
-    for cells, place in zip(rows if several else [], order, strict=False):
-        cells.append(model.classes[place // len(model.features)])
-    header = ["Feature", "Effect", "Coefficient"] + ["Class"] * several
-    note = (
-        "The features of largest effect, which is the coefficient times the feature's standard deviation. "
-        "coefficients.csv has every coefficient, in the table's own units."
-    )
-    return Section("Coefficients", finding, [_effects(result, effects), Table("largest", header, rows, note)])
+    header = ["Feature", *map(str.capitalize, owners[0]), "Effect", "Coefficient"]
+    note = "The features of largest effect. coefficients.csv has every coefficient, in the units of your table."
+    parts: list[Part] = [_effects(result, effects), Table("largest", header, rows, note)]
+    return Section("Which features matter?", finding, parts)
 
 
 def _effects(result: FitResult, effects: Numbers) -> Plate:
@@ -167,19 +176,13 @@ def _effects(result: FitResult, effects: Numbers) -> Plate:
 
 
 def _certificate(result: FitResult) -> Section:
-    certificates, classes = result.fit.certificates, result.model.classes
-    measures = list(dict.fromkeys(name for each in certificates for name in each.measures))
-    header = ["Status", "Iterations", *(name.capitalize().replace("_", " ") for name in measures)]
-    rows: list[list[Cell]] = [
-        [each.status, each.iterations, *(Number(each.measures.get(name)) for name in measures)] for each in certificates
-    ]
-    finding = f"{certificates[0].status.capitalize()}: {certificates[0].reason}."
-    if len(certificates) > 1:
-        header, rows = ["Class", *header], [[name, *row] for name, row in zip(classes, rows, strict=True)]
-        statuses = ", ".join(sorted({each.status for each in certificates}))
-        finding = f"The {len(rows)} fits, each of one class against the rest, ended as: {statuses}."
-    table = Table("certificate", header, rows, _CLASSIFIER_TERMS if classes else _REGRESSOR_TERMS)
-    shown = result.settings.model_dump(include={"scale", "early_stopping", "seed"})
-    chosen = " (chosen by cross-validation)" * (result.settings.alpha == "cv")
-    used = ", ".join(f"{key}={str(value).lower()}" for key, value in shown.items())
-    return Section("Certificate", finding, [table, f"Settings: alpha={result.fit.alpha:g}{chosen}, {used}."])
+    classes, (first, *others) = result.model.classes, result.fit.certificates
+    used = ", ".join(f"{key}={str(value).lower()}" for key, value in result.used.items())
+    chosen = " Cross-validation chose alpha." * (result.settings.alpha == "cv")
+    parts: list[Part] = [_CLASSIFIER_TERMS if classes else _REGRESSOR_TERMS, f"Settings: {used}.{chosen}"]
+    finding = f"{first.status.capitalize()}: {first.reason}."
+    if others:
+        rows = [[name, each.status, each.reason] for name, each in zip(classes, [first, *others], strict=True)]
+        parts.insert(0, Table("certificate", ["Class", "Status", "Evidence"], rows, "How each fit ended."))
+        finding = f"Each class is fitted against the rest. Status: {listed(sorted({row[1] for row in rows}))}."
+    return Section("Did the fit converge?", finding, parts)

@@ -7,7 +7,7 @@ import numpy as np
 from mirrorlab.errors import InputError, require
 from mirrorlab.report.spreadsheet import write_csv
 from mirrorlab.tabular.classes import is_missing, meaning
-from mirrorlab.tabular.model import Model, error_name, error_of
+from mirrorlab.tabular.model import Model, error_of
 from mirrorlab.tabular.reading.files import read_table
 from mirrorlab.tabular.reading.identifiers import row_labels
 from mirrorlab.tabular.reading.table import Table, listing
@@ -46,10 +46,8 @@ def predict_table(settings: PredictSettings) -> None:
     else:
         actual, given = numbers[:, -1], ~np.isnan(numbers[:, -1])
     if given.any():
-        print(
-            f"The {error_name(bool(model.classes))} is {error_of(predicted[given], actual[given]):.4g} "
-            f"where the target is given, in {given.sum():,} of {len(given):,} rows."
-        )
+        error = error_of(predicted[given], actual[given])
+        print(f"The {model.error_name} is {error:.4g} where the target is given, in {sum(given):,} of {len(X):,} rows.")
 
 
 def _feature_columns(table: Table, features: list[str]) -> list[int]:

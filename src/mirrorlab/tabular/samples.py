@@ -30,10 +30,6 @@ class Samples:
     notation: Notation
     notes: list[str]
 
-    @property
-    def has_classes(self) -> bool:
-        return self.y.dtype.kind == "U"
-
 
 def read_samples(settings: FitSettings) -> Samples:
     """Every column but the target is a feature, unless it is ignored, or labels the rows and is not kept."""

@@ -1,36 +1,79 @@
-"""`mirrorlab fit` and `mirrorlab predict`. Torch, scikit-learn and Matplotlib load only once the table is accepted."""
+"""`mirrorlab fit` and `mirrorlab predict`. Values are literal, since Hydra would trip over paths and column names."""
 
-from mirrorlab.app.process import quick_imports
-from mirrorlab.app.words import parse, usage
-from mirrorlab.tabular.settings import FitSettings, PredictSettings
+import difflib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeVar
 
-_HELP = {"-h", "--help"}
+from mirrorlab.app.process import in_background, quick_imports
+from mirrorlab.errors import InputError, require, validated
+from mirrorlab.tabular.settings import FitSettings, PredictSettings, TableSettings
+
+Settings = TypeVar("Settings", bound=TableSettings)
 
 
 def fit(arguments: list[str]) -> None:
-    if _HELP & set(arguments):
-        print(usage(FitSettings))
-        return
-    from mirrorlab.tabular.samples import read_samples
-
+    """Each step imports what it needs, so that a mistake is named at once, and the baselines run while torch loads."""
     tuning = [word for word in arguments if word.startswith("potential.")]
-    settings = parse(FitSettings, [word for word in arguments if word not in tuning])
+    settings = _parse(FitSettings, [word for word in arguments if word not in tuning])
     settings.check_outputs(settings.outputs, [settings.table])
-    samples = read_samples(settings)
     with quick_imports():
-        from mirrorlab.app.config.potentials import compose_potential
-        from mirrorlab.labels import label
-        from mirrorlab.tabular.fit import fit_samples
+        from mirrorlab.tabular.samples import read_samples
 
-    potential = compose_potential(settings.potential, tuning)
-    fit_samples(samples, potential.build(), label(potential.plain()), settings)
+    samples = read_samples(settings)
+    with quick_imports("pandas", "pyarrow", "rich"):
+        from mirrorlab.tabular.baselines import baseline_scores
+        from mirrorlab.tabular.cross_validation import CrossValidation
+
+    validation = CrossValidation.of(samples, settings)
+    with in_background(partial(baseline_scores, validation)) as baselines:
+        with quick_imports():
+            from mirrorlab.app.potentials import compose_potential
+            from mirrorlab.labels import label
+            from mirrorlab.tabular.fit import fit_samples
+
+        potential = compose_potential(settings.potential, tuning)
+        fit_samples(samples, settings, validation, potential.build(), label(potential.plain()), baselines)
 
 
 def predict(arguments: list[str]) -> None:
-    if _HELP & set(arguments):
-        print(usage(PredictSettings))
-        return
+    settings = _parse(PredictSettings, arguments)
     with quick_imports():
         from mirrorlab.tabular.predict import predict_table
 
-    predict_table(parse(PredictSettings, arguments))
+    predict_table(settings)
+
+
+def _parse(kind: type[Settings], words: Sequence[str]) -> Settings:
+    """The settings that `key=value` words give. A key whose default is () may be given many times."""
+    if "-h" in words or "--help" in words:
+        print(_usage(kind))
+        raise SystemExit
+    fields = kind.model_fields
+    values: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise InputError(f'expected key=value, got {word!r}. Put quotes around a value with spaces: "key=a b"')
+        if key not in fields:
+            near = difflib.get_close_matches(key, fields, n=1)
+            raise InputError(f"unknown key {key!r}: " + (f"did you mean {near[0]}?" if near else "see --help"))
+        require(bool(text), key, text, "given a value")
+        if fields[key].default == ():
+            values[key] = (*values.get(key, ()), text)
+        elif key in values:
+            raise InputError(f"{key} is given twice")
+        else:
+            values[key] = text
+    for key, field in fields.items():
+        if key not in values and field.is_required():
+            raise InputError(f"{key}= is missing: {field.description}. See --help")
+    return validated(kind, values)
+
+
+def _usage(kind: type[Settings]) -> str:
+    lines = [kind.__doc__ or "", ""]
+    for key, field in sorted(kind.model_fields.items(), key=lambda item: not item[1].is_required()):
+        default = "..." if field.is_required() or field.default in (None, (), "") else str(field.default).lower()
+        lines.append(f"  {f'{key}={default}':<22} {field.description}")
+    return "\n".join(lines)

@@ -15,10 +15,10 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mirrorlab.app.config.potentials import class_file
 from mirrorlab.app.config.settings import DATA_NAMES, Settings
 from mirrorlab.app.config.studies import with_study_files
 from mirrorlab.app.paths import CONF, HOME, study_names
+from mirrorlab.app.potentials import class_file
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, validated
 from mirrorlab.own_code import CLASS_PATH

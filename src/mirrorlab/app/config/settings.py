@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 from omegaconf import OmegaConf
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from mirrorlab.app.config.potentials import Name, PotentialSettings
 from mirrorlab.app.paths import CONF
+from mirrorlab.app.potentials import Name, PotentialSettings
 from mirrorlab.deep import processes
 from mirrorlab.deep.datasets import TITLES, DataSettings
 from mirrorlab.deep.hardware import Hardware

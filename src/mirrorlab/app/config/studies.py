@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from omegaconf import OmegaConf
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
-from mirrorlab.app.config.potentials import compose_potential
 from mirrorlab.app.paths import STUDIES, study_names
+from mirrorlab.app.potentials import compose_potential
 from mirrorlab.errors import InputError, require, validated
 from mirrorlab.findings import StudyJob
 

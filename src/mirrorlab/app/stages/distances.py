@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.potentials import build
 from mirrorlab.deep.result import RESULT_FILE, Result
 from mirrorlab.deep.weights import read_weights
 from mirrorlab.files import read_model, write_model

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.potentials import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_arrays, read_model, write_model

@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.app.config.potentials import build
 from mirrorlab.app.paths import Layout
+from mirrorlab.app.potentials import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
 from mirrorlab.errors import validated

@@ -1,7 +1,7 @@
 """From a file to a Table: its format, its sheet, its header and its rows."""
 
+import warnings
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from mirrorlab.tabular.reading.header import check_header, column_names, find_he
 from mirrorlab.tabular.reading.numerals import Cells, Mark
 from mirrorlab.tabular.reading.sheets import HEAD, Row, Sheet, UnreadableError, check_bytes, check_cells
 from mirrorlab.tabular.reading.table import Table, folded, listing
-from mirrorlab.tabular.reading.text import open_text
-from mirrorlab.tabular.reading.workbooks import open_xls, open_xlsx
+from mirrorlab.tabular.reading.text import read_text
+from mirrorlab.tabular.reading.workbooks import read_xls, read_xlsx
 from mirrorlab.tabular.settings import TableSettings
 
 _MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
-_WORKBOOKS = {".xlsx": open_xlsx, ".xlsm": open_xlsx, ".xls": open_xls}
+_WORKBOOKS = {".xlsx": read_xlsx, ".xlsm": read_xlsx, ".xls": read_xls}
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", "")
 _OTHER_STARTS = (b"{", b"[", b"<", b"PK\x03")  # JSON, HTML or XML, and a zip file such as a workbook
 _FORMATS = "Save it as .xlsx or .xls, or as text with commas, semicolons or tabs between the cells (.csv, .tsv)"
@@ -31,7 +31,8 @@ def read_table(settings: TableSettings, wanted: Iterable[str]) -> Table:
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
     check_bytes(path, path.stat().st_size)
     try:
-        return _read(settings, names)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # openpyxl's, about styles
+            return _read(settings, names)
     except UnreadableError as error:  # what is wrong with its cells is then beside the point
         if _may_be_another_format(path):
             raise InputError(f"{path} is not in a format that mirrorlab reads. {_FORMATS}") from error
@@ -45,30 +46,29 @@ def _may_be_another_format(path: Path) -> bool:
         return suffix not in _TEXT_SUFFIXES or file.read(16).lstrip().startswith(_OTHER_STARTS)
 
 
-def _open(settings: TableSettings) -> AbstractContextManager[dict[str, Sheet]]:
-    if open_workbook := _WORKBOOKS.get(settings.table.suffix.lower()):
-        return open_workbook(settings.table, _MARKS.get(settings.decimal, "."))
+def _sheets(settings: TableSettings) -> dict[str, Sheet]:
+    if read_workbook := _WORKBOOKS.get(settings.table.suffix.lower()):
+        return read_workbook(settings.table, _MARKS.get(settings.decimal, "."))
     if settings.sheet:
         raise InputError(f"sheet= is for Excel workbooks, and {settings.table} is a text file")
-    return open_text(settings.table, settings.encoding)
+    return {"": read_text(settings.table, settings.encoding)}
 
 
 def _read(settings: TableSettings, wanted: set[str]) -> Table:
-    path = settings.table
-    with _open(settings) as sheets:
-        heads = {name: list(islice(sheet.rows, HEAD)) for name, sheet in sheets.items()}
-        name = _choose_sheet(path, heads, wanted, settings.sheet)
-        sheet, head, source = sheets[name], heads[name], f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path)
-        numbers = [row.number for row in head]
-        require(settings.header in (None, *numbers), "header", settings.header, f"among the first {HEAD} filled rows")
-        top = numbers.index(settings.header) if settings.header else find_header(head, wanted)
-        header = head[top]
-        unrecognized = sheet.separator and not matches(header.cells, wanted)
-        if unrecognized and (width(header) == 1 or _may_be_another_format(path)):
-            lacking = listing(sorted(wanted))
-            raise InputError(f"{path} is not in a format that mirrorlab reads, or lacks {lacking}. {_FORMATS}")
-        rows, cells = _grid(path, chain(head[top + 1 :], sheet.rows), len(header.cells))
+    path, sheets = settings.table, _sheets(settings)
+    heads = {name: list(islice(sheet.rows, HEAD)) for name, sheet in sheets.items()}
+    name = _choose_sheet(path, heads, wanted, settings.sheet)
+    sheet, head, source = sheets[name], heads[name], f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path)
 
+    numbers = [row.number for row in head]
+    require(settings.header in (None, *numbers), "header", settings.header, f"among the first {HEAD} filled rows")
+    top = numbers.index(settings.header) if settings.header else find_header(head, wanted)
+    header = head[top]
+    if sheet.separator and not matches(header.cells, wanted) and (width(header) == 1 or _may_be_another_format(path)):
+        lacking = listing(sorted(wanted))
+        raise InputError(f"{path} is not in a format that mirrorlab reads, or lacks {lacking}. {_FORMATS}")
+
+    rows, cells = _grid(path, chain(head[top + 1 :], sheet.rows), len(header.cells))
     notes = [f"Left out what stands above the header in row {header.number}."] if top else []
     if (hidden := [row for row in rows if row in sheet.hidden_rows]) and settings.hidden == "ask":
         raise InputError(

@@ -3,35 +3,30 @@
 import csv
 import statistics
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from mirrorlab.errors import InputError
 from mirrorlab.tabular.reading.numerals import is_number
-from mirrorlab.tabular.reading.sheets import HEAD, MAX_CELLS, Row, Sheet, UnreadableError, check_cells, not_empty
+from mirrorlab.tabular.reading.sheets import HEAD, Row, Sheet, UnreadableError, check_cells, not_empty
 
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[dict[str, Sheet]]:
-    """The file's one sheet, which is named ""."""
+def read_text(path: Path, encoding: str) -> Sheet:
     try:
-        file = path.open(encoding=encoding, newline="")
+        with path.open(encoding=encoding, newline="") as file:
+            lines = file.readlines()
     except LookupError as error:
         raise InputError(f"encoding={encoding} is not known. Examples are cp1252 and utf-16") from error
-    try:
-        with file:
-            separator = _separator(list(islice(filter(str.strip, file), HEAD)))
-            if path.stat().st_size > MAX_CELLS and separator != " ":  # counting is far quicker than parsing
-                file.seek(0)
-                check_cells(path, sum(block.count(separator) for block in iter(lambda: file.read(2**20), "")))
-            file.seek(0)
-            yield {"": Sheet(not_empty(_rows(path, file, separator)), separator)}
     except UnicodeError as error:
         raise UnreadableError(
             f'{path} is not {encoding.removesuffix("-sig").upper()} text. Save it as "CSV UTF-8", '
             "or name its encoding, as in encoding=cp1252 or encoding=utf-16"
         ) from error
+    separator = _separator(list(islice(filter(str.strip, lines), HEAD)))
+    if separator != " ":  # counting is far quicker than parsing
+        check_cells(path, sum(line.count(separator) for line in lines))
+    return Sheet(not_empty(_rows(path, lines, separator)), separator)
 
 
 def _separator(lines: list[str]) -> str:

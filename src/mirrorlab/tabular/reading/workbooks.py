@@ -2,96 +2,56 @@
 
 import io
 import re
-import warnings
+import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 from mirrorlab.errors import InputError
 from mirrorlab.tabular.reading.sheets import UNSAVED, Row, Sheet, check_bytes, not_empty
 
-_XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
-_COLUMN, _ROW, _FORMULA, _VALUE = (_XML + tag for tag in ("col", "row", "f", "v"))
-_SAVED_RESULT = re.compile(rb"(?:</f>|<f [^>]*/>)<v>([^<]*)")  # a formula that was filled down is an empty tag
-_LAST_DATE = 2_958_465  # the year 9999
-_TRUE = ("1", "true")
-
-Values = tuple[int, Iterable[object]]  # of a row, after its number
+_FORMULA_OR_HIDDEN = re.compile(rb"[<:]f[ >/]|hidden=.[1t]|ht=.0")
 
 
-@contextmanager
-def open_xlsx(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
+def read_xlsx(path: Path, decimal: str) -> dict[str, Sheet]:
     """Cells that are numbers are written with the mark `decimal`, to match those that are stored as text."""
-    from openpyxl.reader.excel import ExcelReader
+    from openpyxl import load_workbook
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning), path.open("rb") as file:  # about styles
-        with _as_input_error(path):
-            reader: Any = ExcelReader(file, read_only=True, data_only=True)
-            check_bytes(path, sum(member.file_size for member in reader.archive.infolist()))
-            reader.read()
-        members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
-        sheets = {}
-        for sheet in reader.wb.worksheets:
-            if sheet.sheet_state == "visible":
-                rows, columns = set[int](), set[int]()
-                values = _xlsx_values(reader, sheet, members[sheet.title], rows, columns)
-                sheets[sheet.title] = Sheet(_rows(path, values, decimal), "", rows, columns)
-        with closing(reader.wb):
-            yield sheets
+    file = io.BytesIO(path.read_bytes())
+    with _as_input_error(path), zipfile.ZipFile(file) as archive:
+        check_bytes(path, sum(member.file_size for member in archive.infolist()))
+        values = load_workbook(file, read_only=True, data_only=True)
+        # Only a whole workbook shows its formulas and what is hidden. Loading it is slow, and most have neither.
+        needed = any(_FORMULA_OR_HIDDEN.search(archive.read(name)) for name in archive.namelist() if "sheets/" in name)
+        whole = load_workbook(file) if needed else None
+        visible = [sheet for sheet in values.worksheets if sheet.sheet_state == "visible"]
+        return {sheet.title: _xlsx_sheet(path, sheet, whole and whole[sheet.title], decimal) for sheet in visible}
 
 
-def _xlsx_values(
-    reader: Any, sheet: Any, member: str, hidden_rows: set[int], hidden_columns: set[int]
-) -> Iterator[Values]:
-    """One pass over the sheet's XML, which also fills the two sets. openpyxl's own stream leaves out what is hidden."""
-    from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.utils.cell import column_index_from_string
-    from openpyxl.utils.datetime import from_excel
-
-    xml = reader.archive.read(member)
-    placeholders = set(_SAVED_RESULT.findall(xml)) == {b"0"}  # XlsxWriter saves 0 for every formula
-
-    @cache
-    def number_format(style: str | None) -> tuple[bool, int]:
-        """Whether the style shows a date, and to how many digits it pads a code such as 007."""
-        cell = ReadOnlyCell(sheet, 1, 1, 0, "n", int(style or 0))
-        return bool(cell.is_date), len(cell.number_format) if set(cell.number_format) == {"0"} else 0
-
-    def value(cell: ElementTree.Element) -> object:
-        kind, text, style = cell.get("t", "n"), cell.findtext(_VALUE), cell.get("s")
-        if cell.find(_FORMULA) is not None and (placeholders or not (text or (kind, text) == ("str", ""))):
-            return UNSAVED
-        if not text:
-            return "".join(part.text or "" for part in cell.iter(f"{_XML}t"))  # an inline string, or nothing
-        if kind == "n":
-            number = int(text) if text.lstrip("-").isdigit() else float(text)
-            is_date, digits = number_format(style)
-            if is_date and 0 <= number <= _LAST_DATE:
-                return from_excel(number, reader.wb.epoch)
-            return str(number).zfill(digits) if isinstance(number, int) else number
-        return reader.shared_strings[int(text)] if kind == "s" else text in _TRUE if kind == "b" else text
-
-    row = 0
-    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
-        if element.tag == _COLUMN and element.get("hidden") in _TRUE:
-            hidden_columns.update(range(int(element.attrib["min"]) - 1, int(element.attrib["max"])))
-        elif element.tag == _ROW:
-            row, values = int(element.get("r", row + 1)), list[object]()
-            if element.get("hidden") in _TRUE or float(element.get("ht", 1)) == 0:
-                hidden_rows.add(row)
-            for cell in element:
-                if address := cell.get("r"):  # empty cells are left out
-                    values += [""] * (column_index_from_string(address.rstrip("0123456789")) - 1 - len(values))
-                values.append(value(cell))
-            element.clear()
-            yield row, values
+def _xlsx_sheet(path: Path, values: Any, whole: Any, decimal: str) -> Sheet:
+    values.reset_dimensions()  # some programs state them wrongly, which would cut the table short
+    if not whole:
+        return Sheet(_rows(path, (map(_shown, row) for row in values.rows), decimal))
+    rows = list(values.rows)
+    cells = (cell for row in rows for cell in row if hasattr(cell, "row"))  # the others only fill gaps
+    formulas = [cell for cell in cells if whole.cell(cell.row, cell.column).data_type == "f"]
+    placeholders = {str(cell.value) for cell in formulas} == {"0"}  # XlsxWriter saves 0 for every formula
+    unsaved = {id(cell) for cell in formulas if placeholders or (cell.value is None and cell.data_type != "str")}
+    shown = ([UNSAVED if id(cell) in unsaved else _shown(cell) for cell in row] for row in rows)
+    hidden_rows = {number for number, row in whole.row_dimensions.items() if row.hidden or row.height == 0}
+    spans = [range(columns.min - 1, columns.max) for columns in whole.column_dimensions.values() if columns.hidden]
+    return Sheet(_rows(path, shown, decimal), "", hidden_rows, set().union(*spans))
 
 
-@contextmanager
-def open_xls(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
+def _shown(cell: Any) -> object:
+    """A code such as 007 is stored as 7, with the format 000."""
+    if type(cell.value) is int and set(cell.number_format) == {"0"}:
+        return str(cell.value).zfill(len(cell.number_format))
+    return "" if cell.value is None else cell.value
+
+
+def read_xls(path: Path, decimal: str) -> dict[str, Sheet]:
     import xlrd  # type: ignore[import-untyped]
 
     def value(cell: Any, column_has_numbers: bool) -> object:
@@ -113,21 +73,20 @@ def open_xls(path: Path, decimal: str) -> Iterator[dict[str, Sheet]]:
         numeric = [xlrd.XL_CELL_NUMBER in sheet.col_types(column) for column in range(sheet.ncols)]
         hidden_rows = {row + 1 for row, info in sheet.rowinfo_map.items() if info.hidden}
         hidden_columns = {column for column, info in sheet.colinfo_map.items() if info.hidden}
-        values = enumerate((map(value, row, numeric) for row in sheet.get_rows()), 1)
+        values = (map(value, row, numeric) for row in sheet.get_rows())
         return Sheet(_rows(path, values, decimal), "", hidden_rows, hidden_columns)
 
     with _as_input_error(path):
         book = xlrd.open_workbook(path, formatting_info=True)
-    with book:
-        yield {sheet.name: read(sheet) for sheet in book.sheets() if not sheet.visibility}
+    return {sheet.name: read(sheet) for sheet in book.sheets() if not sheet.visibility}
 
 
-def _rows(path: Path, values: Iterable[Values], decimal: str) -> Iterator[Row]:
+def _rows(path: Path, values: Iterable[Iterable[object]], decimal: str) -> Iterator[Row]:
     def text(value: object) -> str:
         return str(value).replace(".", decimal) if isinstance(value, float) else str(value)
 
     with _as_input_error(path):
-        yield from not_empty(Row(number, list(map(text, cells))) for number, cells in values)
+        yield from not_empty(Row(number, list(map(text, cells))) for number, cells in enumerate(values, 1))
 
 
 @contextmanager

@@ -80,7 +80,7 @@ stages:
       deps:
         - data/images.npz
         - results/config/train-${item}.json
-        - src/mirrorlab/app/runner.py
+        - src/mirrorlab/app/runner
         - src/mirrorlab/app/stages/train.py
         - src/mirrorlab/deep
         - src/mirrorlab/optim
@@ -95,7 +95,7 @@ stages:
       deps:
         - data/images.npz
         - results/config/train-${item}.json
-        - src/mirrorlab/app/runner.py
+        - src/mirrorlab/app/runner
         - src/mirrorlab/app/stages/train.py
         - src/mirrorlab/deep
         - src/mirrorlab/optim

@@ -42,13 +42,7 @@ if __name__ == "__main__":
         **{f"`mirrorlab {name} --help`": (("mirrorlab", name, "--help"), "sys") for name in ("fit", "train")},
         **{
             f"`mirrorlab report`, {count} runs": (
-                (
-                    "mirrorlab",
-                    "report",
-                    copies_of_the_runs(scratch / str(count), count),
-                    "--out",
-                    f"{scratch}/{count}r",
-                ),
+                ("mirrorlab", "report", copies_of_the_runs(scratch / str(count), count), f"--out={scratch}/{count}r"),
                 "matplotlib.figure",
             )
             for count in (24, 240)

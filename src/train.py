@@ -9,6 +9,6 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent))
     # The workers of a Hydra launcher are new processes.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
-    from mirrorlab.app.commands.train import main
+    from mirrorlab.app.commands.train import train
 
-    main()
+    train(sys.argv[1:])

@@ -20,8 +20,8 @@ import torch
 from commands import assert_one_clean_run, client, enter, mirrorlab, results
 from conftest import ROOT
 
-from mirrorlab.app import runner
 from mirrorlab.app.paths import spare_checkpoints
+from mirrorlab.app.runner.resuming import is_result_of
 from mirrorlab.deep import load_model
 from mirrorlab.deep.job import NetworkJob
 from mirrorlab.deep.result import Result
@@ -55,8 +55,8 @@ def test_a_finished_run_opens_and_scores_what_it_reported(unpack, digits, releas
     assert 100 * (guesses == digits.held_labels).mean() == pytest.approx(result.accuracy)
     assert (result.zeros, result.config.data.name, result.config.changes[0]) == (None, "digits", "epochs=2")
     settings = result.config.model_dump(exclude={"seed", "capture", "processes"})
-    assert runner.is_result_of(result, NetworkJob(**settings, seeds=[0]), digits)
-    assert not runner.is_result_of(result, NetworkJob(**settings, seeds=[1]), digits)
+    assert is_result_of(result, NetworkJob(**settings, seeds=[0]), digits)
+    assert not is_result_of(result, NetworkJob(**settings, seeds=[1]), digits)
 
 
 @pytest.mark.parametrize(("release", "more"), [("0.1.0", []), ("0.2.0", []), ("0.2.0", ["prune_percents=[50]"])])

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import shell
@@ -108,7 +109,7 @@ def test_the_command_lists_failures_and_writes_an_offline_page(tmp_path, monkeyp
     write(runs / "partial", top={"metrics": {}})
     (write(runs / "cut") / "result.json").write_text('{"format": 1, "con')
     (write(runs / "killed") / "result.json").rename(runs / "killed/started.json")
-    report(["runs"])
+    report([Path("runs")], None)
 
     printed = capsys.readouterr().out
     assert re.search(r"l2 \(q = 2\) +1 fitted, 1 stopped short, 1 diverged +85.00 \(21.47 to 100.00\)", printed)
@@ -127,7 +128,7 @@ def test_the_command_lists_failures_and_writes_an_offline_page(tmp_path, monkeyp
     assert rows[1][0].startswith("'=<b>")
     assert json.loads((out / "runs.json").read_text())["groups"][1]["mean"]["accuracy"] == 85
 
-    report(["runs/all_blown", "--out", str(out)])
+    report([Path("runs/all_blown")], out)
     assert "Every run diverged." in (out / "report.html").read_text(encoding="utf-8")
     assert not list(out.glob("figures/*"))
 
@@ -141,7 +142,7 @@ def test_bad_arguments_lose_nothing(tmp_path):
         ("results", "results", "choose another --out"),
     ):
         with pytest.raises(InputError, match=message):
-            report([str(tmp_path / folder), "--out", str(tmp_path / out)])
+            report([tmp_path / folder], tmp_path / out)
     assert (tmp_path / "results/report.html").read_text() == "the pipeline's"
     assert not (tmp_path / "out").exists()
 
@@ -149,5 +150,5 @@ def test_bad_arguments_lose_nothing(tmp_path):
 @pytest.mark.slow
 def test_a_report_does_not_wait_for_torch(tmp_path):
     write(tmp_path / "run", status="diverged")
-    code = "import sys; from mirrorlab.app.commands.report import report; report(['.']); print('torch' in sys.modules)"
-    assert shell(sys.executable, "-c", code, cwd=tmp_path).endswith("False\n")
+    code = "import sys; from mirrorlab.app.cli import main; main(); print('torch' in sys.modules)"
+    assert shell(sys.executable, "-c", code, "report", ".", cwd=tmp_path).endswith("False\n")

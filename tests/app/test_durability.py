@@ -280,7 +280,7 @@ def test_with_no_room_anywhere_a_run_waits_and_does_not_stop(unbroken, full, mon
 
     at_step(10, fill_and_signal, monkeypatch.setattr)
     monkeypatch.setattr(
-        runner, "time", type("Time", (), {"monotonic": time.monotonic, "sleep": lambda _: full.clear()})
+        runner.recorded_run, "time", type("Time", (), {"monotonic": time.monotonic, "sleep": lambda _: full.clear()})
     )
     with pytest.raises(SystemExit, match="130"):
         mirrorlab("train", *DROPOUT)

@@ -14,9 +14,10 @@ from conftest import ROOT
 from made_up import networks, sweeps
 
 from mirrorlab import studies
-from mirrorlab.app.overview import write_outputs
-from mirrorlab.app.overview.published import Row, read_rows, record_table, write_published
-from mirrorlab.app.overview.results import Results
+from mirrorlab.app.overview import Results
+from mirrorlab.app.overview.page import write_outputs
+from mirrorlab.app.overview.published import Row, read_rows, record_table
+from mirrorlab.app.publishing.record import write_published
 from mirrorlab.findings import AnyStudyResult, Claim, Kind, StudyJob
 from mirrorlab.studies.linear_sweep.results import LinearResults
 

@@ -2,40 +2,35 @@
 
 import sys
 from contextlib import suppress
-from typing import Any, TextIO, cast
+from typing import Any
 
 from tqdm import tqdm
 
 
-class _Lossy:
-    """One of the streams of `sys`, without its errors."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
+class _LossyStderr:
+    """`sys.stderr`, without its errors."""
 
     def write(self, text: str) -> None:
         with suppress(OSError):
-            stream = getattr(sys, self._name)
-            stream.write(text)
-            stream.flush()
+            print(text, end="", file=sys.stderr, flush=True)
 
     def flush(self) -> None:
         pass
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(getattr(sys, self._name), name)
+        return getattr(sys.stderr, name)
 
 
-_OUT, _ERR = (cast(TextIO, _Lossy(name)) for name in ("stdout", "stderr"))
+_ERR: Any = _LossyStderr()
 
 
-def say(message: str, stream: TextIO = _OUT) -> None:
-    with tqdm.external_write_mode(_ERR):  # clears the bars, and draws them again
-        stream.write(f"{message}\n")
+def say(message: str) -> None:
+    with tqdm.external_write_mode(_ERR), suppress(OSError):  # clears the bars, and draws them again
+        print(message, flush=True)
 
 
 def warn(message: str) -> None:
-    say(f"warning: {message}", _ERR)
+    tqdm.write(f"warning: {message}", _ERR)
 
 
 def progress_bar(name: str, done: int, total: int) -> "tqdm[Any]":

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -36,44 +36,17 @@ def spare_checkpoints() -> Path:
     return platformdirs.user_cache_path("mirrorlab") / "checkpoints"
 
 
-@dataclass(frozen=True)
 class Layout:
-    root: Path = Path()
-    kept_checkpoints: Path | None = None  # without DVC, finished networks stay here until every stage is done
+    """The pipeline's files. Without DVC, finished networks stay in `kept_checkpoints` until every stage is done."""
 
-    @property
-    def results(self) -> Path:
-        return self.root / "results"
-
-    @property
-    def images(self) -> Path:
-        return self.root / "data" / "images.npz"
-
-    @property
-    def distances(self) -> Path:
-        return self.results / "distances.json"
-
-    @property
-    def watched(self) -> Path:
-        return self.results / "watched.txt"
-
-    @property
-    def chosen(self) -> Path:
-        return self.config("chosen")
-
-    @property
-    def studies(self) -> Path:
-        return self.results / "studies"
-
-    def study(self, name: str) -> Path:
-        return self.studies / f"{name}.json"
-
-    @property
-    def baselines(self) -> Path:
-        return self.results / "optimizers"
-
-    def baseline(self, optimizer: str, seed: int) -> Path:
-        return self.baselines / optimizer / f"seed{seed}"
+    def __init__(self, root: Path = Path(), kept_checkpoints: Path | None = None) -> None:
+        self.root, self.kept_checkpoints = root, kept_checkpoints
+        self.images = root / "data" / "images.npz"
+        self.results = root / "results"
+        self.watched = self.results / "watched.txt"
+        self.studies = self.results / "studies"
+        self.baselines = self.results / "optimizers"
+        self.distances = self.results / "distances.json"
 
     def config(self, stage: str) -> Path:
         return self.results / "config" / f"{stage}.json"
@@ -87,16 +60,19 @@ class Layout:
     def network(self, potential: str, seed: int) -> Path:
         return self.results / "networks" / potential / f"seed{seed}"
 
+    def baseline(self, optimizer: str, seed: int) -> Path:
+        return self.baselines / optimizer / f"seed{seed}"
+
+    def study(self, name: str) -> Path:
+        return self.studies / f"{name}.json"
+
 
 def new_folder(parent: Path, name: str) -> Path:
     """A folder that no other run has, even one that starts in the same second."""
     stamped = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     parent.mkdir(parents=True, exist_ok=True)
     for copy in itertools.count(1):
-        folder = parent / (stamped if copy == 1 else f"{stamped}-{copy}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError):
+            (folder := parent / (stamped if copy == 1 else f"{stamped}-{copy}")).mkdir()
+            break
     return folder

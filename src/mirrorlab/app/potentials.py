@@ -61,13 +61,12 @@ def build(config: PotentialConfig | Mapping[str, Any]) -> Potential:
     config = PotentialConfig.model_validate(config)
     kind = imported(config.target, "the potential")
     require(isinstance(kind, type) and issubclass(kind, Potential), "potential._target_", config.target, "a Potential")
-    arguments = {key: value for key, value in config.arguments.items() if key != "published_accuracy"}
     try:
-        return kind(**arguments)
+        return kind(**config.arguments)
     except InputError as error:
         raise InputError(f"potential.{error}") from error
     except (TypeError, ValueError) as error:
-        given = " ".join(f"potential.{key}={value}" for key, value in arguments.items())
+        given = " ".join(f"potential.{key}={value}" for key, value in config.arguments.items())
         raise InputError(f"{kind.__name__} can't take {given}: {error}") from error
 
 

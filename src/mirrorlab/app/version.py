@@ -2,30 +2,22 @@
 
 import hashlib
 import subprocess
+from contextlib import suppress
 from functools import cache
 
 from mirrorlab.app.paths import CHECKOUT, PACKAGE
 
 
 @cache
-def commit() -> str | None:
-    """The checkout's commit, with "-dirty" if its code or settings differ from it. None outside git."""
-    if CHECKOUT is None or not (CHECKOUT / ".git").exists():
-        return None
-    try:
-        head = _git("rev-parse", "--short=12", "HEAD")
-        changes = _git("status", "--porcelain", "--", "src", "conf", "params.yaml")
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return f"{head}-dirty" if changes else head
+def code_version() -> str:
+    """The checkout's commit, with "-dirty" if its code or settings differ from it. Outside git, a source hash."""
+    if CHECKOUT and (CHECKOUT / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            changes = _git("status", "--porcelain", "--", "src", "conf", "params.yaml")
+            return _git("rev-parse", "--short=12", "HEAD") + "-dirty" * bool(changes)
+    source = b"".join(file.read_bytes() for file in sorted(PACKAGE.glob("**/*.py")))
+    return f"source-{hashlib.sha256(source).hexdigest()[:12]}"
 
 
 def _git(*arguments: str) -> str:
-    return subprocess.run(["git", *arguments], cwd=CHECKOUT, check=True, capture_output=True, text=True).stdout.strip()
-
-
-@cache
-def code_version() -> str:
-    """The commit or, outside git, a hash of the source."""
-    source = (file.read_bytes() for file in sorted(PACKAGE.glob("**/*.py")))
-    return commit() or f"source-{hashlib.sha256(b''.join(source)).hexdigest()[:12]}"
+    return subprocess.check_output(["git", *arguments], cwd=CHECKOUT, stderr=subprocess.DEVNULL, text=True).strip()

@@ -12,10 +12,10 @@ from mirrorlab.tabular.settings import FitSettings, PredictSettings, TableSettin
 Settings = TypeVar("Settings", bound=TableSettings)
 
 
-def fit(arguments: list[str]) -> None:
+def fit(words: list[str]) -> None:
     """Each step imports what it needs, so that a mistake is named at once, and the baselines run while torch loads."""
-    tuning = [word for word in arguments if word.startswith("potential.")]
-    settings = _parse(FitSettings, [word for word in arguments if word not in tuning])
+    tuning = [word for word in words if word.startswith("potential.")]
+    settings = _parse(FitSettings, [word for word in words if word not in tuning])
     settings.check_outputs(settings.outputs, [settings.table])
     with quick_imports():
         from mirrorlab.tabular.samples import read_samples
@@ -36,8 +36,8 @@ def fit(arguments: list[str]) -> None:
         fit_samples(samples, settings, validation, potential.build(), label(potential.plain()), baselines)
 
 
-def predict(arguments: list[str]) -> None:
-    settings = _parse(PredictSettings, arguments)
+def predict(words: list[str]) -> None:
+    settings = _parse(PredictSettings, words)
     with quick_imports():
         from mirrorlab.tabular.predict import predict_table
 

@@ -1,34 +1,19 @@
 """`mirrorlab report`: compare the training runs under some folders."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirrorlab.app.paths import new_folder
+from mirrorlab.app.comparison import page
+from mirrorlab.app.comparison.groups import collect
+from mirrorlab.app.paths import RUNS, new_folder
 from mirrorlab.errors import InputError
+from mirrorlab.files import write_model
+from mirrorlab.report.page import write_page
 
 _PAGE, _SUMMARY = "report.html", "runs.json"
 
 
-def report(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="mirrorlab report",
-        description="Compare training runs. Those that differ only by seed form a group, with means and 95% intervals. "
-        "Runs that diverged, stopped short, are unfinished or can't be read are listed.",
-    )
-    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="searched at any depth, such as runs")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new folder in runs/)")
-    given = parser.parse_intermixed_args(arguments)
-    _write(given.folders, given.out)
-
-
-def _write(folders: list[Path], out: Path | None) -> None:
-    # Imported once the arguments are known to be good, so that --help answers at once.
-    from mirrorlab.app.comparison import page
-    from mirrorlab.app.comparison.groups import collect
-    from mirrorlab.files import write_model
-    from mirrorlab.report.page import write_page
-
+def report(folders: list[Path], out: Path | None) -> None:
     taken = out and [name for name in (_PAGE, "figures", "tables") if (out / name).exists()]
     if out and taken and not (out / _SUMMARY).exists():
         raise InputError(f"{out / taken[0]} is not from `mirrorlab report`: choose another --out")
@@ -42,7 +27,7 @@ def _write(folders: list[Path], out: Path | None) -> None:
     for line in (*page.cautions(found), *(f"{each.status}: {each.path}: {each.detail}" for each in found.problems)):
         print(line)
 
-    out = out or new_folder(Path("runs"), "report")
+    out = out or new_folder(RUNS, "report")
     write_model(out / _SUMMARY, page.summarize(found))
     for name in page.EXPORTS:
         (out / name).unlink(missing_ok=True)

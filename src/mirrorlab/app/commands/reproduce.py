@@ -1,21 +1,17 @@
 """`mirrorlab reproduce`: the stages of dvc.yaml, without DVC or a checkout."""
 
-import argparse
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mirrorlab.app.paths import RUNS, Layout, checkpoints, new_folder
-from mirrorlab.app.process import quick_imports
 from mirrorlab.app.stages import run_stage, stages_after_configure
+from mirrorlab.app.stages.configure import Pipeline, resolve
+from mirrorlab.deep.datasets import load_images
 from mirrorlab.errors import InputError
 from mirrorlab.files import read_model, write_model
 from mirrorlab.own_code import short_hash
-
-if TYPE_CHECKING:
-    from mirrorlab.app.stages.configure import Pipeline
 
 
 @dataclass(frozen=True)
@@ -25,15 +21,7 @@ class _Attempt:
     root: Path
 
 
-def reproduce(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="mirrorlab reproduce", description="Run every study and write the report.")
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as study=paper data.root=/data")
-    overrides = parser.parse_args(arguments).overrides
-
-    with quick_imports():
-        from mirrorlab.app.stages.configure import resolve
-        from mirrorlab.deep.datasets import load_images
-
+def reproduce(overrides: list[str]) -> None:
     pipeline = resolve(overrides, "mirrorlab reproduce study={}")
     images = load_images(pipeline.settings.data)  # before anything is written, so that bad data leaves nothing behind
     kept = checkpoints("reproduce") / short_hash(repr(overrides).encode())
@@ -46,7 +34,7 @@ def reproduce(arguments: list[str]) -> None:
     shutil.rmtree(kept, ignore_errors=True)
 
 
-def _root(note: Path, pipeline: "Pipeline") -> Path:
+def _root(note: Path, pipeline: Pipeline) -> Path:
     """The folder that this command left unfinished, or else one that holds no other results."""
     with suppress(InputError):
         earlier = Layout(read_model(note, _Attempt).root)

@@ -1,37 +1,32 @@
 """`mirrorlab study`: one study and its report, apart from the pipeline."""
 
-import argparse
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
+from mirrorlab.app.config import config_errors
+from mirrorlab.app.config.studies import study_job, with_study_files
 from mirrorlab.app.paths import CHECKOUT, HOME, RUNS, new_folder, study_names
 from mirrorlab.errors import InputError, require
+from mirrorlab.files import read_model
+from mirrorlab.findings import AnyStudyResult
+from mirrorlab.report.claims import claims_sections
+from mirrorlab.report.page import write_page
+from mirrorlab.studies.sections import study_section
 
 
-def study(arguments: list[str]) -> None:
-    names = study_names()
-    parser = argparse.ArgumentParser(prog="mirrorlab study", description="Run one study and write its report.")
-    parser.add_argument("name", metavar="NAME", help=", ".join(names))
-    parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="seed, or a key of conf/studies/NAME.yaml, such as repeats=20"
-    )
-    parser.add_argument("--redraw", type=Path, metavar="FOLDER", help="only write the report of that run again")
-    given = parser.parse_args(arguments)
-    name, overrides = given.name, [word.removeprefix(f"studies.{given.name}.") for word in given.overrides]
+def study(name: str, overrides: list[str], redraw: Path | None) -> None:
+    names, overrides = study_names(), [word.removeprefix(f"studies.{name}.") for word in overrides]
     if name not in names:
         advice = "" if CHECKOUT else ". To add your own, install the clone with `pip install -e .`"
         raise InputError(f"unknown study {name!r}: choose from {', '.join(names)}{advice}")
-    if given.redraw and overrides:
+    if redraw and overrides:
         raise InputError(f"--redraw runs nothing, so it can't change {overrides[0]}")
-    _report(name, given.redraw or _run(name, overrides))
+    _report(name, redraw or _run(name, overrides))
 
 
 def _run(name: str, overrides: list[str]) -> Path:
-    # Imported once the arguments are known to be good, because they take seconds.
-    from mirrorlab.app.config import config_errors
-    from mirrorlab.app.config.studies import study_job, with_study_files
-    from mirrorlab.app.stages.study import run_job
+    from mirrorlab.app.stages.study import run_job  # here, because --redraw need not wait for MLflow
 
     for override in overrides:
         require("=" in override, "a setting", override, "key=value")
@@ -52,12 +47,6 @@ def _run(name: str, overrides: list[str]) -> Path:
 
 
 def _report(name: str, folder: Path) -> None:
-    from mirrorlab.files import read_model
-    from mirrorlab.findings import AnyStudyResult
-    from mirrorlab.report.claims import claims_sections
-    from mirrorlab.report.page import write_page
-    from mirrorlab.studies.sections import study_section
-
     result = read_model(folder / f"{name}.json", AnyStudyResult)
     job = result.config
     settings = ", ".join(f"{key}={value}" for key, value in job.settings.items())

@@ -37,12 +37,12 @@ class _FinishedCell:
     folder: Path  # of its result
 
 
-def main() -> None:
+def train(words: list[str]) -> None:
     # Without this, Hydra prints a traceback of its own and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     program = "python -m src.train" if sys.argv[0].endswith(".py") else "mirrorlab train"
     # Hydra takes no -m between two overrides.
-    sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in ("-m", "--multirun"))
+    sys.argv[1:] = sorted(words, key=lambda word: word not in ("-m", "--multirun"))
     # Lists the finished cells of a sweep until it ends, so that repeating an interrupted one skips them.
     cells = [word for word in sys.argv[1:] if not word.lstrip("+").startswith(("hydra/launcher", "hydra.launcher"))]
     finished = checkpoints("sweeps") / short_hash(repr(cells).encode())
@@ -110,7 +110,7 @@ def _settings(config: DictConfig, program: str) -> Settings:
 
 def _finished_earlier(cell: Path, job: NetworkJob, images: ImageSet) -> str | None:
     """How a cell ended in an earlier attempt. One whose result has since been deleted is trained again."""
-    from mirrorlab.app.runner import is_result_of
+    from mirrorlab.app.runner.resuming import is_result_of
 
     for note in cell.glob("*.json"):
         with suppress(InputError):

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from mirrorlab.app.overview import Results
 from mirrorlab.app.overview.published import committed_tables
-from mirrorlab.app.overview.results import Results
+from mirrorlab.app.overview.summary import write_summary
 from mirrorlab.report.claims import claims_sections, tallies
 from mirrorlab.report.page import write_page
 from mirrorlab.report.parts import Notice, Part, Section
@@ -24,7 +25,8 @@ _SOURCES = (
 )
 
 
-def write_report(results: Results, file: Path) -> None:
+def write_outputs(results: Results, folder: Path) -> None:
+    write_summary(results, folder)
     sections = [
         *questions.sections(results.networks),
         *([linear_section(results.linear)] if results.linear else []),
@@ -34,7 +36,7 @@ def write_report(results: Results, file: Path) -> None:
     ]
     folded = [section._replace(shown=section.shown or 0) for section in sections]
     title = "Which perfect fit does each potential find?"
-    write_page(file, title, _introduction(results.networks), [_first_screen(results), *folded])
+    write_page(folder / "report.html", title, _introduction(results.networks), [_first_screen(results), *folded])
 
 
 def _introduction(results: NetworkResults) -> str:

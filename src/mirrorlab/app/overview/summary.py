@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from mirrorlab.app.overview.results import Results
+from mirrorlab.app.overview import Results
 from mirrorlab.files import write_model
 from mirrorlab.report.claims import count_claims, tally
 from mirrorlab.report.spreadsheet import write_csv
@@ -23,6 +23,7 @@ def write_summary(results: Results, folder: Path) -> None:
 def summarize(results: Results) -> dict[str, object]:
     """docs/pipeline.md explains each key."""
     networks, claims = results.networks, results.claims
+    sweeps = results.linear.sweeps if results.linear else {}
     return {
         "claim_counts": {kind.name.lower(): counts for kind, counts in count_claims(claims).items()},
         "study": networks.study.study,
@@ -42,9 +43,7 @@ def summarize(results: Results) -> dict[str, object]:
             ]
             for name, result in results.studies.items()
         },
-        "linear": {name: _cells(sweep.cells) for name, sweep in results.linear.sweeps.items()}
-        if results.linear
-        else {},
+        "linear": {name: _cells(sweep.cells) for name, sweep in sweeps.items()},
     }
 
 

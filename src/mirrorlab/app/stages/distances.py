@@ -1,6 +1,8 @@
 """Measure the Bregman distances of every network that fits its training set."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from mirrorlab.app.paths import Layout
@@ -16,16 +18,16 @@ from mirrorlab.studies.networks.results import Distance, Distances, NetworkStudy
 def run(layout: Layout) -> None:
     study = read_model(layout.config("study"), NetworkStudy)
     folders = [layout.network(name, seed) for name in study.potentials for seed in study.seeds]
-    write_model(layout.distances, Distances([row for folder in folders for row in measure(folder, study)]))
+    write_model(layout.distances, Distances(measure(folders, study)))
 
 
-def measure(folder: Path, study: NetworkStudy) -> list[Distance]:
-    result = Result.read(folder / RESULT_FILE)
-    if result.status != FITTED:
-        return []
-    final, blueprint, _ = read_weights(folder)
-    start = replace(blueprint, model=study.model).build  # the settings choose what is imported, never a result
-    potentials = {
-        name: build(entry.model_dump(exclude={"published_accuracy"})) for name, entry in study.potentials.items()
-    }
-    return distances(result.config, final, potentials, study.seeds, start)
+def measure(folders: Iterable[Path], study: NetworkStudy) -> list[Distance]:
+    potentials = {name: build(entry) for name, entry in study.potentials.items()}
+    rows, start = [], None
+    for folder in folders:
+        if (result := Result.read(folder / RESULT_FILE)).status == FITTED:
+            final, blueprint, _ = read_weights(folder)
+            # A study's runs share their starts. The settings choose the model that is imported, never a result.
+            start = start or cache(replace(blueprint, model=study.model).build)
+            rows += distances(result.config, final, potentials, study.seeds, start)
+    return rows

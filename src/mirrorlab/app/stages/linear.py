@@ -20,17 +20,11 @@ def run(layout: Layout, name: str) -> None:
     write_model(layout.linear(name), Sweep(job, code_version(), cells), indent=None)
 
     tracker = Tracker("linear")
-    shared = {
-        "potential": potential,
-        "synthetic": asdict(job.synthetic),
-        "linear": asdict(job.linear),
-        "seed": job.seed,
-    }
+    shared = {"potential": potential, "synthetic": asdict(job.synthetic), "linear": asdict(job.linear)}
+    tuning = [f"{key}={value:g}" for key, value in numbers(potential).items()]
     for cell in cells:
-        title = " ".join(
-            [name, *(f"{key}={value:g}" for key, value in numbers(potential).items()), f"n={cell.samples}"]
-        )
-        own = {"samples": cell.samples, "ratio": cell.ratio, "lr": cell.lr, "decay": cell.decay}
+        title = " ".join([name, *tuning, f"n={cell.samples}"])
+        own = {"seed": job.seed, "samples": cell.samples, "ratio": cell.ratio, "lr": cell.lr, "decay": cell.decay}
         with tracker.run(title, shared | own, {"potential": name, "data_hash": cell.data_hash}) as tracked:
             tracked.log_curve([asdict(point) for point in cell.curve], "iteration")
             tracked.finish(cell.status, cell.reason, cell.metrics)

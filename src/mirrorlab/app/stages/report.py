@@ -1,7 +1,7 @@
 """Gather the result files into the summary, the figures and the page, and attach those to MLflow."""
 
-from mirrorlab.app.overview import write_outputs
-from mirrorlab.app.overview.results import Results
+from mirrorlab.app.overview import Results
+from mirrorlab.app.overview.page import write_outputs
 from mirrorlab.app.paths import Layout
 from mirrorlab.app.stages import Chosen
 from mirrorlab.app.tracking import Tracker
@@ -29,7 +29,7 @@ def run(layout: Layout) -> None:
 
 
 def read_results(layout: Layout) -> Results:
-    study, chosen = read_model(layout.config("study"), NetworkStudy), read_model(layout.chosen, Chosen)
+    study, chosen = read_model(layout.config("study"), NetworkStudy), read_model(layout.config("chosen"), Chosen)
     networks = [
         Result.read(layout.network(name, seed) / RESULT_FILE) for name in study.potentials for seed in study.seeds
     ]

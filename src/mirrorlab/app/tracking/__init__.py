@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from mirrorlab.app.console import warn
 from mirrorlab.app.paths import checkpoints, workspace
-from mirrorlab.app.tracking.store import RUNNING, Delivered, Entry, Store, legal_key, root_cause
+from mirrorlab.app.tracking.store import RUNNING, Entry, Store, legal_key, root_cause
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_model, write_text
 from mirrorlab.outcome import DIVERGED, FINISHED, FITTED
@@ -60,30 +60,30 @@ class Tracker:
             raise
         run.close("FINISHED")
 
-    def deliver(self, entry: Entry, known: Delivered | None, can_wait: bool = False) -> Delivered | None:
-        """Bring the store up to date with `entry`, and return what it then has, or None if that is not known."""
+    def deliver(self, entry: Entry, can_wait: bool = False) -> bool:
+        """Bring the store up to date with `entry`, and say whether that was done."""
         began, silent = time.monotonic(), self._failing and self._took > SILENT_SECONDS
         if began < self._began + PAUSE_FACTOR * self._took and (can_wait or silent):
-            return None if silent else known
+            return False
         try:
-            first, known = known is None, self._store.deliver(entry, known)
+            self._store.deliver(entry)
         except Exception as error:  # each back end has errors of its own
             if not self._failing:
                 warn(f"MLflow can't take this run now, which changes no result: {root_cause(error)}")
-            known = None
+            self._failing = True
         else:
             if self._failing:
                 warn("MLflow works again")
-            if first:
-                self._deliver_backlog()
-        self._failing, self._began, self._took = known is None, began, time.monotonic() - began
-        return known
+            self._failing = False
+            self._deliver_backlog()
+        self._began, self._took = began, time.monotonic() - began
+        return not self._failing
 
     def _deliver_backlog(self) -> None:
         for file in self._backlog.glob("[!.]*.json"):
             # One that fails stays for the next time, and holds up no other.
             with suppress(Exception), FileLock(self._backlog / "lock", timeout=0):
-                self._store.deliver(read_model(file, Entry, version=_BACKLOG_FORMAT), None)
+                self._store.deliver(read_model(file, Entry, version=_BACKLOG_FORMAT))
                 file.unlink()
 
     def postpone(self, entry: Entry) -> None:
@@ -103,17 +103,14 @@ class Run:
     """What there is to log of one run. Values that are None are left out."""
 
     def __init__(self, tracker: Tracker, entry: Entry) -> None:
-        self._tracker, self._entry, self._last_step = tracker, entry, -1
-        self._delivered = tracker.deliver(entry, None)
+        self._tracker, self._entry = tracker, entry
+        tracker.deliver(entry)
 
     def log_curve(self, rows: Sequence[Mapping[str, Any]], step_key: str) -> None:
-        """Log those of the curve's rows that are new. `step_key` names the column that counts epochs or steps."""
-        new = [row for row in rows if row[step_key] > self._last_step]
-        for row in new:
-            self._last_step = int(row[step_key])
-            self._entry.points += _points({key: row[key] for key in row if key != step_key}, self._last_step)
-        if new:
-            self._delivered = self._tracker.deliver(self._entry, self._delivered, can_wait=True)
+        """Add rows to the run's curves. `step_key` names the column that counts epochs or steps."""
+        for row in rows:
+            self._entry.points += _points({key: row[key] for key in row if key != step_key}, int(row[step_key]))
+        self._tracker.deliver(self._entry, can_wait=True)
 
     def attach(self, path: Path, folder: str | None = None) -> None:
         """Upload a file, or the files in a directory, into the run's `folder` when the run ends."""
@@ -137,9 +134,9 @@ class Run:
         """End the run with one of MLflow's statuses, unless it has ended."""
         if self._entry.status != RUNNING:
             return
-        self._entry.status, delivered = status, None
+        self._entry.status, delivered = status, False
         try:
-            delivered = self._tracker.deliver(self._entry, self._delivered)
+            delivered = self._tracker.deliver(self._entry)
         finally:
             if not delivered:
                 self._tracker.postpone(self._entry)

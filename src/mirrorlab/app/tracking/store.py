@@ -17,7 +17,7 @@ from urllib.parse import urlparse
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, RunTag
+from mlflow.entities import Experiment, Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from sqlalchemy import URL
 
@@ -50,22 +50,12 @@ class Entry:
     status: str = RUNNING
 
 
-@dataclass
-class Delivered:
-    """How much of an entry the store is known to have."""
-
-    experiment_id: str
-    run_id: str
-    artifact_uri: str
-    last_steps: dict[str, int] = field(default_factory=dict)
-    points: int = 0
-
-
 class Store:
     """The store at `uri`, or else the local one that a bare `mlflow ui` opens in `home`."""
 
     def __init__(self, home: Path, uri: str | None) -> None:
         self._home, self._uri = home, uri
+        self._open: dict[str, tuple[RunInfo, dict[str, int]]] = {}  # by token: a run, and each metric's last step
 
     @cached_property
     def client(self) -> MlflowClient:
@@ -85,28 +75,27 @@ class Store:
             client._tracking_client.store.artifact_root_uri = "mlruns"
         return client
 
-    def deliver(self, entry: Entry, known: Delivered | None) -> Delivered:
-        """Add what the store lacks. With nothing `known`, as after a failure or a kill, ask the store first."""
-        known = known or self._open_run(entry)
-        # A resumed run repeats the epochs since its checkpoint, and MLflow would keep both copies.
-        now, last, points = int(time.time() * 1000), known.last_steps, entry.points[known.points :]
-        if new := [Metric(key, value, now, step) for key, value, step in points if step > last.get(key, -1)]:
-            self.client.log_batch(known.run_id, metrics=new)
-        known.points = len(entry.points)
-        if entry.status != RUNNING:
-            self.client.log_batch(known.run_id, tags=[RunTag(key, str(value)) for key, value in entry.tags.items()])
-            try:
-                self._upload_files(entry, known)
-            except Exception as error:  # artifacts may go to another service, whose failure must not cost the rest
-                warn(f"MLflow has {entry.name} without some of its files: {root_cause(error)}")
-            if curves := list(dict.fromkeys(key for key, _, step in entry.points if step)):
-                with suppress(MlflowException):  # a shared server may let us add runs, and not edit the experiment
-                    add_curves_view(self.client, known.experiment_id, curves)
-            self.client.update_run(known.run_id, name=entry.name)
-            self.client.set_terminated(known.run_id, entry.status)
-        return known
+    def deliver(self, entry: Entry) -> None:
+        """Add what the store lacks. After a failure or a kill, that begins by asking the store what it has."""
+        run, last_steps = self._open.pop(entry.token) if entry.token in self._open else self._open_run(entry)
+        now = int(time.time() * 1000)
+        new = [Metric(key, value, now, step) for key, value, step in entry.points if step > last_steps.get(key, -1)]
+        if entry.status == RUNNING:
+            self.client.log_batch(run.run_id, new)
+            self._open[entry.token] = run, last_steps | {metric.key: metric.step for metric in new}
+            return
+        tags = {**entry.tags, "mlflow.runName": entry.name}
+        self.client.log_batch(run.run_id, new, tags=[RunTag(key, str(value)) for key, value in tags.items()])
+        try:
+            self._upload_files(entry, run)
+        except Exception as error:  # artifacts may go to another service, whose failure must not cost the rest
+            warn(f"MLflow has {entry.name} without some of its files: {root_cause(error)}")
+        if curves := list(dict.fromkeys(key for key, _, step in entry.points if step)):
+            with suppress(MlflowException):  # a shared server may let us add runs, and not edit the experiment
+                add_curves_view(self.client, run.experiment_id, curves)
+        self.client.set_terminated(run.run_id, entry.status)
 
-    def _open_run(self, entry: Entry) -> Delivered:
+    def _open_run(self, entry: Entry) -> tuple[RunInfo, dict[str, int]]:
         try:
             experiment = self._experiment_id(entry.experiment)
         except MlflowException as error:
@@ -120,15 +109,14 @@ class Store:
         if colour := POTENTIAL_COLOURS.get(tags.get("potential", "")):
             tags["mlflow.runColor"] = colour
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=entry.name)
-        known = Delivered(experiment, run.info.run_id, run.info.artifact_uri)
+        run_id = run.info.run_id
         if run.info.status != RUNNING:
-            self.client.update_run(known.run_id, status=RUNNING)
-        for key in run.data.metrics:
-            known.last_steps[key] = max(point.step for point in self.client.get_metric_history(known.run_id, key))
+            self.client.update_run(run_id, status=RUNNING)
         params = {legal_key(key): str(value) for key, value in flattened(entry.config) if value is not None}
-        if new := [Param(key, value) for key, value in params.items() if key not in run.data.params]:
-            self.client.log_batch(known.run_id, params=new)
-        return known
+        self.client.log_batch(run_id, params=[Param(key, params[key]) for key in params.keys() - run.data.params])
+        # A resumed run repeats the epochs since its checkpoint, and MLflow would keep both copies.
+        histories = {key: self.client.get_metric_history(run_id, key) for key in run.data.metrics}
+        return run.info, {key: max(point.step for point in history) for key, history in histories.items()}
 
     def _experiment_id(self, name: str) -> str:
         found = self.client.get_experiment_by_name(name)
@@ -148,20 +136,20 @@ class Store:
         place = Path(experiment.artifact_location)
         return not self._uri and place.is_absolute() and not place.parent.parent.exists()
 
-    def _upload_files(self, entry: Entry, known: Delivered) -> None:
+    def _upload_files(self, entry: Entry, run: RunInfo) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "config.json").write_text(json.dumps(entry.config, indent=1, default=str))
-            self._upload(known, Path(scratch, "config.json"), None)
+            self._upload(run, Path(scratch, "config.json"), None)
         for path, folder, changed in entry.files:
             # By the time that a postponed run is delivered, a file may be gone, or another run's.
             if (file := Path(path)).exists() and file.stat().st_mtime_ns == changed:
-                self._upload(known, file, folder)
+                self._upload(run, file, folder)
 
-    def _upload(self, known: Delivered, file: Path, folder: str | None) -> None:
-        if self._uri or urlparse(known.artifact_uri).scheme:
-            self.client.log_artifact(known.run_id, str(file), folder)
+    def _upload(self, run: RunInfo, file: Path, folder: str | None) -> None:
+        if self._uri or urlparse(run.artifact_uri).scheme:
+            self.client.log_artifact(run.run_id, str(file), folder)
         else:  # the path is relative to the store, where MLflow would take the current folder
-            with replacing(self._home / known.artifact_uri / (folder or "") / file.name) as scratch:
+            with replacing(self._home / run.artifact_uri / (folder or "") / file.name) as scratch:
                 shutil.copyfile(file, scratch)
 
 

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mirrorlab.linear._numerics.margins import normalized_margin
-from mirrorlab.linear.classification import classify
+from mirrorlab.linear.classification.largest_margin import max_margin
+from mirrorlab.linear.classification.margins import normalized_margin
+from mirrorlab.linear.classification.normalized_descent import classify
 from mirrorlab.linear.completion import complete
 from mirrorlab.linear.descent import descend
-from mirrorlab.linear.largest_margin import max_margin
-from mirrorlab.linear.projection import project
+from mirrorlab.linear.regression.projection import project
+from mirrorlab.linear.regression.solver import solve
 from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, NOT_SEPARABLE, Path, Separator, Solution
-from mirrorlab.linear.solver import solve
 
 __all__ = [
     "CONVERGED",

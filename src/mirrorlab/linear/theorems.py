@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.linear.problems import Vector
-from mirrorlab.linear.projection import project
+from mirrorlab.linear.regression.projection import project
 from mirrorlab.potentials import Potential
 
 IDENTITY_TOLERANCE = 1e-10  # the identity is exact, so this is room for float64's rounding alone

@@ -7,7 +7,7 @@ import numpy as np
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, same_kind
-from mirrorlab.linear._numerics.system import Iterate
+from mirrorlab.linear.regression.system import Iterate
 from mirrorlab.linear.results import Path
 
 Callback = Callable[[int, Array], bool | None]

@@ -11,11 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from mirrorlab.errors import InputError, require
 from mirrorlab.linear._numerics.arrays import Matrix, Vector
 from mirrorlab.linear._numerics.features import centred
-from mirrorlab.linear._numerics.margins import normalized_margin
-from mirrorlab.linear.classification import classify
+from mirrorlab.linear.classification.largest_margin import max_margin
+from mirrorlab.linear.classification.margins import normalized_margin
+from mirrorlab.linear.classification.normalized_descent import classify
 from mirrorlab.linear.estimators.base import Certificate, EarlyStopping, Fit, MirrorModel
-from mirrorlab.linear.largest_margin import max_margin
-from mirrorlab.linear.projection import project
+from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.results import NOT_SEPARABLE, Separator
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Entropy, PNorm

@@ -10,9 +10,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from mirrorlab.linear._numerics.arrays import Matrix, Vector, as_float64
 from mirrorlab.linear._numerics.features import centred
 from mirrorlab.linear.estimators.base import LEAST_SQUARES, Certificate, EarlyStopping, Fit, MirrorModel
-from mirrorlab.linear.projection import project
+from mirrorlab.linear.regression.projection import project
+from mirrorlab.linear.regression.solver import solve
 from mirrorlab.linear.results import INCONSISTENT, Solution
-from mirrorlab.linear.solver import solve
 
 # Features of smaller size come into play only after a plateau of up to hundreds of steps, along which the validation
 # error stays within this share of its least.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirrorlab.linear._numerics.arrays import Vector, norm
-from mirrorlab.linear._numerics.observed import Observed
+from mirrorlab.linear.completion.observed import Observed
 
 Shrink = Callable[[Vector, float], Vector]
 """From x and a weight to the proximal point w, at which z = (x − w) / weight is a gradient of ψ."""

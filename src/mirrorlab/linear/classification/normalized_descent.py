@@ -9,15 +9,15 @@ import numpy as np
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, numerics, same_kind
 from mirrorlab.linear._numerics.features import column_sizes, entries, without_offsets
-from mirrorlab.linear._numerics.implicit_step import ImplicitStep, Point
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import Maps
-from mirrorlab.linear._numerics.margins import as_labelled, margin_gap, margin_in_norm
-from mirrorlab.linear._numerics.normalized_loss import NormalizedLoss
 from mirrorlab.linear._numerics.plain_steps import check_steps, plain_steps
 from mirrorlab.linear._numerics.recorder import Recorder, Step, Steps
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import row_space
+from mirrorlab.linear.classification.implicit_step import ImplicitStep, Point
+from mirrorlab.linear.classification.margins import as_labelled, margin_gap, margin_in_norm
+from mirrorlab.linear.classification.normalized_loss import NormalizedLoss
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential

@@ -8,7 +8,7 @@ import numpy as np
 from mirrorlab.linear._numerics.arrays import Matrix, Vector, norm
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.newton_system import NewtonSolver, NewtonSystem
-from mirrorlab.linear._numerics.normalized_loss import Evaluation, NormalizedLoss
+from mirrorlab.linear.classification.normalized_loss import Evaluation, NormalizedLoss
 from mirrorlab.potentials import ElasticNet, Entropy
 
 # A step that needs more than these is better taken again at a nearer rate.

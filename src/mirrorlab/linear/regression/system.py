@@ -11,10 +11,10 @@ from scipy.sparse.linalg import aslinearoperator
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, same_kind
 from mirrorlab.linear._numerics.features import column_sizes, scaled_columns, stored, typical
-from mirrorlab.linear._numerics.losses import SQUARED, Loss
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.rowspace import EMPTY
 from mirrorlab.linear._numerics.sparse_rows import WideSparseRows, least_squares, row_space
+from mirrorlab.linear.regression.losses import SQUARED, Loss
 from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Entropy, Potential

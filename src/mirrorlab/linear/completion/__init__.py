@@ -10,10 +10,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Vector, dot, norm, numerics, same_kind
-from mirrorlab.linear._numerics.low_rank import LowRankSearch
-from mirrorlab.linear._numerics.observed import Observed, as_observed
-from mirrorlab.linear._numerics.shrinkage import shrink, soft_threshold
-from mirrorlab.linear._numerics.splitting import Round, rounds
+from mirrorlab.linear.completion.low_rank import LowRankSearch
+from mirrorlab.linear.completion.observed import Observed, as_observed
+from mirrorlab.linear.completion.shrinkage import shrink, soft_threshold
+from mirrorlab.linear.completion.splitting import Round, rounds
 from mirrorlab.linear.results import CONVERGED, Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Spectral

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from mirrorlab.linear._numerics.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
 from mirrorlab.linear._numerics.newton_system import NewtonSolver
+from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
 
 _ROUNDS = 20
 # The accuracy of an iterative solve, while the guess keeps changing.

@@ -8,14 +8,14 @@ from scipy import sparse
 from torch import Tensor
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.active_set import active_set
 from mirrorlab.linear._numerics.arrays import Array, numerics, same_kind
 from mirrorlab.linear._numerics.features import centred, entries, without_offsets
-from mirrorlab.linear._numerics.interior_point import interior_point
 from mirrorlab.linear._numerics.maps import Maps
-from mirrorlab.linear._numerics.margin_problem import MarginProblem, Point
-from mirrorlab.linear._numerics.margins import as_labelled, margin_in_norm
-from mirrorlab.linear.projection import project
+from mirrorlab.linear.classification.active_set import active_set
+from mirrorlab.linear.classification.interior_point import interior_point
+from mirrorlab.linear.classification.margin_problem import MarginProblem, Point
+from mirrorlab.linear.classification.margins import as_labelled, margin_in_norm
+from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Potential

@@ -14,7 +14,7 @@ from mirrorlab.linear._numerics.arrays import Vector, norm
 from mirrorlab.linear._numerics.features import stored
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import of_independent_columns
-from mirrorlab.linear._numerics.system import NEAR_LIMIT, Iterate, System
+from mirrorlab.linear.regression.system import NEAR_LIMIT, Iterate, System
 from mirrorlab.potentials import Spectral
 
 # The error in w that rounding may cause at each scale, and the rounding in z, both relative to the largest.

@@ -14,8 +14,8 @@ import numpy as np
 from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING, Maps
-from mirrorlab.linear._numerics.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
 from mirrorlab.linear._numerics.newton_system import Direction, NewtonSolver
+from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
 from mirrorlab.potentials import PNorm
 
 # Near the answer, the run gives up after this many steps that come no nearer.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mirrorlab.linear._numerics.arrays import Matrix, Vector, norm
-from mirrorlab.linear._numerics.observed import Observed
+from mirrorlab.linear.completion.observed import Observed
 
 _MOST_SWEEPS, _MOST_REPAIRS = 300, 40
 _STALLED = 0.9  # a sweep that leaves more than this share of the residual calls for a higher rank

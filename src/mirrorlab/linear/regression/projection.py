@@ -9,8 +9,8 @@ from scipy import optimize
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Vector, dot, norm, numerics
 from mirrorlab.linear._numerics.features import as_data, entries
-from mirrorlab.linear._numerics.small_weights import resolve_small_weights
-from mirrorlab.linear._numerics.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.regression.small_weights import resolve_small_weights
+from mirrorlab.linear.regression.system import TOLERANCE, Iterate, System
 from mirrorlab.linear.results import Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential

@@ -8,14 +8,14 @@ from itertools import islice
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.adaptive_steps import adaptive_steps
 from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, norm, numerics
 from mirrorlab.linear._numerics.features import as_data, entries
-from mirrorlab.linear._numerics.losses import SQUARED, loss_named
 from mirrorlab.linear._numerics.plain_steps import BLOW_UP, check_steps, epoch, plain_steps
 from mirrorlab.linear._numerics.recorder import STOPPED_BY_CALLBACK, Callback, Recorder, Step, Steps
-from mirrorlab.linear._numerics.small_weights import resolve_small_weights
-from mirrorlab.linear._numerics.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.regression.adaptive_steps import adaptive_steps
+from mirrorlab.linear.regression.losses import SQUARED, loss_named
+from mirrorlab.linear.regression.small_weights import resolve_small_weights
+from mirrorlab.linear.regression.system import TOLERANCE, Iterate, System
 from mirrorlab.linear.results import Solution
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.potentials import Potential

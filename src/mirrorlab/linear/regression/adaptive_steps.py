@@ -17,7 +17,7 @@ from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING
 from mirrorlab.linear._numerics.plain_steps import epoch
 from mirrorlab.linear._numerics.recorder import Step
-from mirrorlab.linear._numerics.system import System
+from mirrorlab.linear.regression.system import System
 
 # The run gives up after this many steps without progress.
 _PATIENCE = 60

@@ -12,9 +12,10 @@ from references import Cosh, power
 from mirrorlab import Entropy, PNorm, Quadratic
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
+from mirrorlab.linear._numerics.steps import Iterate
 from mirrorlab.linear.problems import Design
 from mirrorlab.linear.regression.small_weights import resolve_small_weights
-from mirrorlab.linear.regression.system import Iterate, System
+from mirrorlab.linear.regression.system import System
 
 both = pytest.mark.parametrize("method", [project, solve])
 

@@ -13,7 +13,7 @@ from references import power
 from mirrorlab import PNorm
 from mirrorlab.errors import InputError
 from mirrorlab.linear import project, solve
-from mirrorlab.linear._numerics import recorder
+from mirrorlab.linear._numerics import steps
 from mirrorlab.linear.problems import Design
 
 SLOPES = {"squared": lambda r: r, "huber": lambda r: np.clip(r, -1, 1), "quartic": lambda r: r**3}
@@ -48,10 +48,10 @@ def test_every_potential_loss_and_batch_size_has_the_same_limit(name, loss, batc
 @pytest.mark.parametrize("q", [1.1, 10])
 def test_every_step_keeps_the_dual_in_the_row_space(q, batch_size, gradual):
     X, y, w0 = system("q2")
-    steps = solve(X, y, PNorm(q), w0, batch_size=batch_size, record=True, gradual=gradual).path
-    moves = steps.duals - power(w0, q - 1)
+    path = solve(X, y, PNorm(q), w0, batch_size=batch_size, record=True, gradual=gradual).path
+    moves = path.duals - power(w0, q - 1)
     assert np.abs(moves - moves @ np.linalg.pinv(X) @ X).max() < 1e-11 * np.abs(moves).max()
-    np.testing.assert_allclose(steps.weights, power(steps.duals, 1 / (q - 1)), rtol=1e-12)
+    np.testing.assert_allclose(path.weights, power(path.duals, 1 / (q - 1)), rtol=1e-12)
 
 
 @pytest.mark.parametrize("loss", SLOPES)
@@ -158,7 +158,7 @@ def test_watching_changes_nothing(name, options):
 
 
 def test_a_long_record_is_thinned(monkeypatch):
-    monkeypatch.setattr(recorder, "_MOST_STEPS", 10)
+    monkeypatch.setattr(steps, "_MOST_STEPS", 10)
     run = solve(*system("q2")[:2], PNorm(2), lr=1e-3, max_iter=50, record=True)
     assert run.path.iterations == [0, 8, 16, 24, 32, 40, 48, 50]
     assert run.path.weights[-1].tolist() == run.w.tolist()

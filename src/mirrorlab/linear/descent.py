@@ -1,24 +1,30 @@
 """Mirror descent on ‖Xw − y‖² at given rates, for a sweep of runs in one loop."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from functools import partial, reduce
+from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy.linalg import blas
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Vector, as_float64, numerics
+from mirrorlab.linear._numerics.arrays import Indices, Vector, as_float64, numerics, pieces
 from mirrorlab.linear._numerics.features import as_data
-from mirrorlab.linear._numerics.gradients import SHARED, Gradients, full_gradients, sampled_gradients
 from mirrorlab.linear._numerics.maps import Maps
-from mirrorlab.linear._numerics.plain_steps import BLOW_UP, check_steps, plain_steps
+from mirrorlab.linear._numerics.steps import BLOW_UP, check_steps, plain_step
 from mirrorlab.linear.problems import Problem
 from mirrorlab.potentials import Potential
 from mirrorlab.stats import log_spaced
 
-_RECORDS = 200
+OfRuns = Callable[[Vector], Vector]
+"""A function of one run's vector, or of a stack with a row for each of several runs."""
+
+_RECORDS, _DRAWS = 200, 1024
+# From this many runs on one XᵀX, a matrix product beats a symmetric product for each.
+_MANY = 8
 
 
 @dataclass
@@ -70,6 +76,16 @@ class _Run:
         self.batch_size = batch_size if batch_size < len(y) else 0
         self._waiting: dict[int, Vector] = {}
 
+    def batches(self) -> Iterator[Indices]:
+        """Blocks of batches, each batch drawn without repeats."""
+        samples, size = len(self.problem.y), self.batch_size
+        random = np.random.default_rng([self.seed, samples, size])
+        while True:
+            if size == 1:
+                yield random.integers(samples, size=(_DRAWS, 1))
+            else:
+                yield np.array([random.choice(samples, size, replace=False) for _ in range(_DRAWS // size + 1)])
+
     def record(self, iteration: int, w: Vector, last: bool) -> None:
         """Several losses come from one pass over X, but the weights that wait for it stay small beside X."""
         (X, y, _), curve, waiting = self.problem, self.curve, self._waiting
@@ -89,63 +105,74 @@ class _Run:
 
 
 def _advance(runs: list[_Run], iterations: int) -> None:
-    """All runs as one stack, with a row for each."""
-    groups = _groups(runs)
-    runs = [run for group in groups for run in group]
+    """All runs as one stack. Those with the same separable potential share a call of its inverse map."""
+    potentials = [run.maps.psi for run in runs]
+    kinds = [potentials.index(psi) if psi.separable else row for row, psi in enumerate(potentials)]
+    inverse = _by_group(runs, kinds, lambda group: group[0].maps.inverse)
+    sources = [None if run.batch_size else id(run.problem.X) for run in runs]
+    gradients = _by_group(runs, sources, partial(_gradients, iterations=iterations))
     w, z = np.stack([run.problem.start for run in runs]), np.stack([run.dual for run in runs])
     rates = np.array([[2.0 * run.rate] for run in runs])  # with the 2 of the loss's gradient
     decays = np.array([[run.decay] for run in runs], float)
-    steps = plain_steps(w, z, _inverse(runs), _gradients(groups, iterations), rates, decays)
     for first, last in pairwise([0, 0, *log_spaced(iterations, _RECORDS)]):
-        if last:
-            w, *_ = next(islice(steps, last - first - 1, None))
+        for i in range(first, last):
+            w, z, _ = plain_step(z, gradients(w), rates, decays, i, inverse)
         for run, point in zip(runs, w, strict=True):
             run.record(last, point, last == iterations)
 
 
-def _groups(runs: list[_Run]) -> list[list[_Run]]:
-    """The runs whose gradients are one computation: all that draw batches, and enough that share an X."""
-    alike = defaultdict(list)
-    for run in runs:
-        alike[None if run.batch_size else id(run.problem.X)].append(run)
-    groups = []
-    for key, group in alike.items():
-        groups += [group] if key is None or len(group) >= SHARED else [[run] for run in group]
-    return groups
+def _by_group(runs: list[_Run], keys: Sequence[Hashable], make: Callable[[list[_Run]], OfRuns]) -> OfRuns:
+    """A function of the whole stack, from the one that `make` gives for each group of runs with the same key."""
+    groups = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    places = [np.array(rows) if len(rows) > 1 else rows[0] for rows in groups.values()]
+    parts = list(zip(places, (make([runs[row] for row in rows]) for rows in groups.values()), strict=True))
 
-
-def _gradients(groups: list[list[_Run]], iterations: int) -> Callable[[Vector], Vector]:
-    def gradients_of(group: list[_Run]) -> Gradients:
-        problems = [run.problem for run in group]
-        if batch_size := group[0].batch_size:
-            return sampled_gradients(problems, batch_size, [run.seed for run in group])
-        return full_gradients(problems[0].X, np.stack([problem.y for problem in problems]), iterations)
-
-    spans = [slice(*edges) for edges in pairwise(accumulate(map(len, groups), initial=0))]
-    out = np.empty((spans[-1].stop, len(groups[0][0].dual)))
-    parts = [(gradients_of(group), span, out[span]) for group, span in zip(groups, spans, strict=True)]
-
-    def gradients(w: Vector) -> Vector:
-        for compute, span, share in parts:
-            compute(w[span], share)
+    def of_all(stack: Vector) -> Vector:
+        out = np.empty_like(stack)
+        for rows, of_group in parts:
+            out[rows] = of_group(stack[rows])
         return out
 
+    return parts[0][1] if len(parts) == 1 < len(runs) else of_all
+
+
+def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
+    """Xᵀ(Xw − y) for runs that share X, by whichever way reads the least memory."""
+    if runs[0].batch_size:
+        return _sampled_gradients(runs)
+    X, y = runs[0].problem.X, np.stack([run.problem.y for run in runs]) if len(runs) > 1 else runs[0].problem.y
+    samples, weights = X.shape
+    if 2 * samples < weights or 8 * iterations < weights:
+        # A piece that has just given its residuals is still in the cache.
+        parts = [(X[piece], y[..., piece]) for piece in pieces(samples, 2 * weights)]
+        return lambda w: reduce(np.add, [(w @ rows.T - wanted) @ rows for rows, wanted in parts])
+    # XᵀX is at most twice the size of X here, and a symmetric product reads half of it.
+    gram, offset = (X.T @ X).T, y @ X
+    if len(runs) == 1:
+        return lambda w: blas.dsymv(1.0, gram, w, -1.0, offset)
+    return lambda w: (w @ gram if len(w) >= _MANY else [blas.dsymv(1.0, gram, row) for row in w]) - offset
+
+
+def _sampled_gradients(runs: list[_Run]) -> OfRuns:
+    """Xᵀ(Xw − y) over a random batch for each run, a new one at each call."""
+    matrices = {id(run.problem.X): run.problem.X for run in runs}
+    pool = np.concatenate(list(matrices.values())) if len(matrices) > 1 else runs[0].problem.X
+    firsts = dict(zip(matrices, np.cumsum([0, *map(len, matrices.values())]), strict=False))
+
+    def draws() -> Iterator[tuple[Indices, Vector]]:
+        for blocks in zip(*(run.batches() for run in runs), strict=True):
+            drawn = [(run.problem, chosen) for run, chosen in zip(runs, blocks, strict=True)]
+            places = np.stack([chosen + firsts[id(problem.X)] for problem, chosen in drawn], axis=1)
+            yield from zip(places, np.stack([problem.y[chosen] for problem, chosen in drawn], axis=1), strict=True)
+
+    batches = draws()
+
+    def gradients(w: Vector) -> Vector:
+        places, wanted = next(batches)
+        rows = pool.take(places, 0)
+        errors = np.vecdot(rows, w[..., None, :]) - wanted
+        return rows[:, 0] * errors if runs[0].batch_size == 1 else (errors[:, None] @ rows)[:, 0]
+
     return gradients
-
-
-def _inverse(runs: list[_Run]) -> Callable[[Vector], Vector]:
-    """Runs with the same separable potential share a call of its inverse map."""
-    potentials, alike = [run.maps.psi for run in runs], defaultdict(list)
-    for row, psi in enumerate(potentials):
-        alike[potentials.index(psi) if psi.separable else row].append(row)
-    if len(alike) == 1 and potentials[0].separable:
-        return runs[0].maps.inverse
-    blocks = [(np.array(rows) if len(rows) > 1 else first, runs[first].maps) for first, rows in alike.items()]
-
-    def inverse(z: Vector) -> Vector:
-        w = np.empty_like(z)
-        for rows, maps in blocks:
-            w[rows] = maps.inverse(z[rows])
-        return w
-
-    return inverse

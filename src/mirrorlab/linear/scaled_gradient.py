@@ -15,7 +15,7 @@ from scipy import linalg
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Vector, as_float64, norm, numerics, same_kind
-from mirrorlab.linear._numerics.plain_steps import BLOW_UP
+from mirrorlab.linear._numerics.steps import BLOW_UP
 from mirrorlab.linear.results import CONVERGED
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
 from mirrorlab.potentials import Quadratic

@@ -26,16 +26,27 @@ _THREADED_ENTRIES = 10_000_000
 _PIECE_ENTRIES = 2**20
 
 
+def from_tensor(value: Array) -> Array:
+    """A tensor as a NumPy array or, if it is a sparse matrix, as SciPy's. Anything else is left as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach().to("cpu", torch.promote_types(value.dtype, torch.float64))
+    if value.layout == torch.strided or value.ndim != 2:
+        return value.to_dense().numpy()
+    entries = value.to_sparse_coo()
+    return sparse.coo_array((entries._values().numpy(), entries._indices().numpy()), tuple(value.shape))
+
+
 def as_float64(value: Array, name: str, *dimensions: int) -> Vector:
     """The checked values, which may share memory with `value` and so must not be written to."""
     if isinstance(value, torch.Tensor):
-        value = value.detach().to("cpu", torch.promote_types(value.dtype, torch.float64)).to_dense().numpy()
+        value = from_tensor(value.to_dense())
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries: fill them, or leave their samples out")
     require(not sparse.issparse(value), name, type(value).__name__, "a dense array")
     try:
         array = np.asarray(value)
-        require(not np.iscomplexobj(array), f"the type of {name}", str(array.dtype), "real")
+        require(not np.iscomplexobj(array), f"the type of {name}", array.dtype, "real")
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}") from error
@@ -47,9 +58,8 @@ def as_float64(value: Array, name: str, *dimensions: int) -> Vector:
 
 
 def check_shape(shape: tuple[int, ...], name: str, *dimensions: int) -> None:
-    require(
-        len(shape) in dimensions, f"the shape of {name}", shape, f"{'- or '.join(map(str, dimensions))}-dimensional"
-    )
+    wanted = "- or ".join(map(str, dimensions))
+    require(len(shape) in dimensions, f"the shape of {name}", shape, f"{wanted}-dimensional")
     require(0 not in shape, f"the shape of {name}", shape, "non-empty")
 
 

@@ -1,12 +1,11 @@
 """A matrix of features X, dense or sparse, and the few operations that differ between the two."""
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from mirrorlab.errors import InputError, require
-from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, as_float64, check_shape
+from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, as_float64, check_shape, from_tensor
 
 
 class Centred(LinearOperator):  # type: ignore[misc]
@@ -31,22 +30,14 @@ def stored(X: Matrix) -> Matrix:
     return X.uncentred if isinstance(X, Centred) else X
 
 
-def entries(X: Matrix) -> int:
-    """How many entries of X go through BLAS."""
-    return X.size if isinstance(X, np.ndarray) else 0
-
-
 def as_features(X: Array) -> Matrix:
     """Checked float64 features, as a NumPy array or a CSR array. They may share memory with X."""
     if isinstance(X, Centred):
         return X
-    if isinstance(X, torch.Tensor) and X.layout != torch.strided and X.ndim == 2:
-        entries = X.detach().cpu().to_sparse_coo().coalesce()
-        X = sparse.coo_array((entries.values().double().numpy(), entries.indices().numpy()), tuple(X.shape))
-    if not sparse.issparse(X):
+    if not sparse.issparse(X := from_tensor(X)):
         return as_float64(X, "X", 2)
     check_shape(X.shape, "X", 2)
-    require(X.dtype.kind != "c", "the type of X", str(X.dtype), "real")
+    require(X.dtype.kind != "c", "the type of X", X.dtype, "real")
     X = sparse.csr_array(X, dtype=np.float64)
     if not X.has_canonical_format:  # SciPy would sort the caller's arrays in place
         X = X.copy()

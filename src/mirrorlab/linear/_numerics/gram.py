@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -54,34 +53,14 @@ def curved_gram(rows: Matrix, curvature: Curvature) -> Vector:
 
 
 def cholesky_solver(gram: Vector) -> Solver | None:
-    """For a matrix that rounding may have left just short of definite. None if it is far from it."""
-    if np.isfinite(gram).all():
-        for lift in (0.0, 1e-14, 1e-11, 1e-8):
-            factor, failed = lapack.dpotrf(gram + np.diag(lift * gram.diagonal()) if lift else gram, lower=True)
-            if not failed:
-                return partial(_divide, factor)
-    return None
-
-
-def pivoted_solver(gram: Vector) -> Solver | None:
-    """For a matrix whose rows may be dependent. It solves with an independent set of them, and gives the rest 0."""
-    if not np.isfinite(gram).all():
+    """For a matrix that rounding or dependent rows leave just short of definite. None if it is far from it."""
+    for lift in (0.0, 1e-14, 1e-11, 1e-8):
+        factor, failed = lapack.dpotrf(gram + np.diag(lift * gram.diagonal()) if lift else gram, lower=True)
+        if not failed:
+            break
+    if failed or not np.isfinite(factor.diagonal()).all():
         return None
-    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-    factor, order, rank, _ = lapack.dpstrf(gram / sizes / sizes[:, None], tol=1e-14, lower=True)
-    kept = order[:rank] - 1
-    factor = np.asfortranarray(factor[:rank, :rank] * sizes[kept, None])
-
-    def solve(residual: Vector) -> Vector:
-        solution = np.zeros_like(residual)
-        solution[kept] = _divide(factor, residual[kept])
-        return solution
-
-    return solve
-
-
-def _divide(factor: Vector, values: Vector) -> Vector:
-    return lapack.dpotrs(factor, values, lower=True)[0] if values.size else values
+    return lambda values: lapack.dpotrs(factor, values, lower=True)[0] if values.size else values
 
 
 def conjugate_gradients(

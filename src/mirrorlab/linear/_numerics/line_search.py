@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 
 Point = TypeVar("Point")
 _TRIES = 100
@@ -43,3 +45,26 @@ def search(
                 share = min(max(math.log(at_low) / (math.log(at_low) - math.log(at_high)), 0.1), 0.9)
             rate = low ** (1 - share) * high**share
     return short if at_high < math.inf else None
+
+
+class Minimum(NamedTuple):
+    length: float
+    point: Vector
+    gradient: Vector
+
+
+def line_minimum(
+    gradient: Callable[[Vector], Vector], start: Vector, first: Vector, move: Vector, wanted: Vector, guess: float = 1.0
+) -> Minimum | None:
+    """Roughly the minimum along `move` of f(x) − (first + wanted)·x, or None if that rises from the start.
+
+    f is convex, with this `gradient`, which is `first` at the start.
+    """
+    along = move / norm(move)
+    fall = dot(along, wanted)
+
+    def progress(length: float) -> tuple[float, Minimum]:
+        there = gradient(point := start + length * move)
+        return float(dot(along, there - first) / fall), Minimum(length, point, there)
+
+    return found[1] if fall > 0 and (found := search(progress, guess, 0.01)) else None

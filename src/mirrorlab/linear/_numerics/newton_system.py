@@ -14,7 +14,6 @@ from mirrorlab.linear._numerics.gram import (
     cholesky_solver,
     conjugate_gradients,
     curved_gram,
-    pivoted_solver,
     weighted_gram,
 )
 from mirrorlab.linear._numerics.maps import Curvature
@@ -70,8 +69,7 @@ class NewtonSystem:
     def _gram(self, curvature: Curvature) -> Vector:
         """M without D. Since Eᵀdv = 0, adding a multiple of EEᵀ changes no solution, and keeps it definite."""
         gram = curved_gram(self.inner, curvature)
-        gram += typical(gram.diagonal()) * self.E @ self.E.T
-        return gram
+        return gram + typical(gram.diagonal()) * self.E @ self.E.T if self.E.size else gram
 
 
 class NewtonSolver:
@@ -81,27 +79,20 @@ class NewtonSolver:
         self.system, self.curvature, self.diagonal, self.samples = system, curvature, diagonal, len(diagonal)
         self.accuracy = accuracy
 
-    def multipliers(self, r: Vector) -> tuple[Vector, Vector]:
-        """dv and db alone."""
-        dv, _, db = self._solve(np.append(r, np.zeros(self.system.border.shape[1])))
-        return dv, db
-
     def solve(self, r: Vector, shift: Vector | None = None) -> Direction:
         """A singular system gives NaN."""
-        system, count = self.system, len(self.system.in_border)
-        wanted = np.append(r, np.zeros(system.border.shape[1]))
+        system, samples, count = self.system, self.samples, len(self.system.in_border)
+        wanted = np.concatenate([r, np.zeros(system.border.shape[1])])
         if shift is not None:
-            wanted[self.samples :][:count] = shift[system.in_border]
+            wanted[samples : samples + count] = shift[system.in_border]
             if not system.tall:
-                wanted[: self.samples] -= system.inner @ self.curvature.times(shift)
-        dv, dw, db = self._solve(wanted)
-        dz = system.transposed @ dv + (0 if shift is None else shift)
-        dz[system.in_border] = self._hessian @ dw  # Xᵀdv would lose these to cancellation
+                wanted[:samples] -= system.inner @ self.curvature.times(shift)
+        found = self._iterate(wanted) if system.iterative else self._exact(wanted)
+        dv, dw, db = found[:samples], found[samples : samples + count], found[samples + count :]
+        dz = system.transposed @ dv if shift is None else system.transposed @ dv + shift
+        if count:
+            dz[system.in_border] = self._hessian @ dw  # Xᵀdv would lose these to cancellation
         return Direction(dv, dz, db)
-
-    def _solve(self, wanted: Vector) -> list[Vector]:
-        found = self._iterate(wanted) if self.system.iterative else self._exact(wanted)
-        return np.split(found, [self.samples, self.samples + len(self.system.in_border)])
 
     @cached_property
     def _hessian(self) -> Vector:
@@ -133,8 +124,12 @@ class NewtonSolver:
     def _exact(self) -> Solver:
         if self.system.tall:
             return self._with_diagonal(self.diagonal)
-        matrix, border = self.system.gram(self.curvature) + np.diag(self.diagonal), self.system.border
-        divide = _or_nan(cholesky_solver(matrix) if self.diagonal.all() else pivoted_solver(matrix))
+        gram, border = self.system.gram(self.curvature), self.system.border
+        # Where D is 0, this keeps repeated and empty rows from making M singular.
+        least = np.where(gram.diagonal() > 0, 1e-14 * gram.diagonal(), 1)
+        divide = _or_nan(cholesky_solver(gram + np.diag(np.where(self.diagonal > 0, self.diagonal, least))))
+        if not border.shape[1]:
+            return divide
         return self._bordered(divide, border.T @ divide(border @ np.eye(border.shape[1])))
 
     @cached_property

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator, lsmr
 
-from mirrorlab.linear._numerics.arrays import Matrix, Vector, norm
+from mirrorlab.linear._numerics.arrays import Matrix, Vector, norm, pieces
 from mirrorlab.linear._numerics.features import Centred, column_sizes, scaled_columns, stored
 from mirrorlab.linear._numerics.gram import Solver, weighted_gram
 from mirrorlab.linear._numerics.maps import Curvature
@@ -36,66 +36,52 @@ def of_independent_columns(X: Matrix, chosen: NDArray[np.bool_]) -> RowSpace | N
 
 
 class TallSparseRows(RowSpace):
-    """With few features the basis is small, and comes from the eigenvectors of XᵀX.
-
-    X's left singular vectors are left as products with X, but for those of the weak directions that XᵀX blurs.
-    """
+    """With few features the basis is small, and comes from X's singular value decomposition."""
 
     def __init__(self, X: Matrix, slacks: bool = False) -> None:
         sizes = column_sizes(stored(X))
-        self._even, used = scaled_columns(X, 1 / divisors(sizes)), sizes > 0
-        squares, axes = np.linalg.eigh(self._column_gram(np.ones(X.shape[0]))[np.ix_(used, used)])
-        squares, vectors = squares[::-1], np.zeros((len(sizes), len(squares)))
-        vectors[used] = axes[:, ::-1]
-        clear = squares > _BLURRED * squares.max(initial=0)
-        values, right = np.sqrt(squares[clear]), vectors.T[clear]
-        to_left, count = right.T / values, len(values)
-        self._left = aslinearoperator(self._even) @ aslinearoperator(to_left)
-        self._weak, values, right = self._with_weak_axes(values, right, vectors[:, ~clear])
+        self._left, values, right = _sparse_svd(scaled_columns(X, 1 / divisors(sizes)), sizes > 0)
         basis, mix, unmix = tall_basis(values, right, divisors(sizes), slacks)
-        basis[:, ~used] = 0
-        self._mix, self._weak_mix = (mix / values)[:, :count] @ to_left.T, (mix / values)[:, count:]
-        whitener = aslinearoperator(self._mix) @ aslinearoperator(self._even.T)
-        if self._weak.size:
-            whitener += aslinearoperator(self._weak_mix) @ aslinearoperator(self._weak.T)
-            padded, weak = np.eye(count, len(values)), np.eye(len(values))[count:]
-            self._left = self._left @ aslinearoperator(padded) + aslinearoperator(self._weak) @ aslinearoperator(weak)
+        basis[:, sizes == 0], self._mix = 0, mix / values
         loadings = aslinearoperator(X) if unmix is None else self._left @ aslinearoperator(values[:, None] * unmix)
-        super().__init__(basis, loadings, whitener)
-
-    def _with_weak_axes(self, values: Vector, right: Vector, blurred: Vector) -> tuple[Vector, Vector, Vector]:
-        """The left singular vectors that X has within the `blurred` directions, and all its values and right ones."""
-        least = RANK_TOLERANCE * values.max(initial=0)
-        # Columns that are exactly dependent, as one-hot ones are, need no more than this one product.
-        if norm(self._even @ (blurred @ np.random.default_rng(0).standard_normal(blurred.shape[1]))) <= least / 100:
-            return np.zeros((self._even.shape[0], 0)), values, right
-        scores = self._even @ blurred
-        for _ in range(2):  # the second pass removes what the first one's rounding let through
-            scores -= self._left @ (shared := self._left.T @ scores)
-            right = right + (shared / values[:, None]) @ blurred.T
-        left, weak, turn = np.linalg.svd(scores, full_matrices=False)
-        kept = weak > least
-        return left[:, kept], np.append(values, weak[kept]), np.vstack([right, turn[kept] @ blurred.T])
-
-    def _column_gram(self, weights: Vector) -> Vector:
-        X = stored(self._even)
-        gram = weighted_gram(X.T, weights)
-        if isinstance(self._even, Centred):
-            means = X.T @ np.full(len(weights), 1 / len(weights))
-            cross = np.outer(means, X.T @ weights - weights.sum() / 2 * means)
-            gram -= cross + cross.T
-        return gram
+        super().__init__(basis, loadings, aslinearoperator(self._mix) @ self._left.H)
 
     def column_space(self) -> Matrix:
         return self._left
 
     def slack_gram(self, softness: Vector) -> Vector:
-        gram = self._mix @ self._column_gram(softness) @ self._mix.T
-        if self._weak.size:
-            soft = softness[:, None] * self._weak
-            cross = (self._mix @ (self._even.T @ soft) + self._weak_mix @ (self._weak.T @ soft) / 2) @ self._weak_mix.T
-            gram += cross + cross.T
-        return gram
+        if not np.ptp(softness):
+            return softness[0] * (self._mix @ self._mix.T)
+        blocks = (self._left @ self._mix[piece].T for piece in pieces(*self.whitener.shape))
+        return np.hstack([self.whitener @ (softness[:, None] * block) for block in blocks])
+
+
+def _sparse_svd(X: Matrix, used: NDArray[np.bool_]) -> tuple[Matrix, Vector, Vector]:
+    """Of the `used` columns, from the eigenvectors of XᵀX, and cut at the rank.
+
+    The left singular vectors are left as products with X, but for those of the weak directions that XᵀX blurs.
+    """
+    gram = weighted_gram(stored(X).T)
+    if isinstance(X, Centred):
+        gram -= np.outer(sums := X.uncentred.sum(axis=0), sums / X.shape[0])
+    squares, axes = np.linalg.eigh(gram[np.ix_(used, used)])
+    squares, vectors = squares[::-1], np.zeros((len(used), len(squares)))
+    vectors[used] = axes[:, ::-1]
+    clear = squares > _BLURRED * squares.max(initial=0)
+    values, right, blurred = np.sqrt(squares[clear]), vectors.T[clear], vectors[:, ~clear]
+    left, least = aslinearoperator(X) @ aslinearoperator(right.T / values), RANK_TOLERANCE * values.max(initial=0)
+    # Columns that are exactly dependent, as one-hot ones are, need no more than this one product.
+    if norm(X @ (blurred @ np.random.default_rng(0).standard_normal(blurred.shape[1]))) <= least / 100:
+        return left, values, right
+    scores = X @ blurred
+    for _ in range(2):  # the second pass removes what the first one's rounding let through
+        scores -= left @ (shared := left.H @ scores)
+        right = right + (shared / values[:, None]) @ blurred.T
+    weak_left, weak, turn = np.linalg.svd(scores, full_matrices=False)
+    kept = weak > least
+    first, last = map(aslinearoperator, np.vsplit(np.eye(len(values) + kept.sum()), [len(values)]))
+    left = left @ first + aslinearoperator(weak_left[:, kept]) @ last
+    return left, np.append(values, weak[kept]), np.vstack([right, turn[kept] @ blurred.T])
 
 
 class WideSparseRows(RowSpace):

@@ -26,7 +26,7 @@ def active_set(problem: MarginProblem, max_iter: int) -> Outcome | None:
     for rounds in range(1, min(_ROUNDS, max_iter) + 1):
         # A sample that is not held gets an equation so soft that its multiplier stays 0.
         solver = NewtonSolver(system, problem.maps.tangent(w), np.where(held, problem.softness, 1e150), accuracy)
-        change, db = solver.multipliers(y * (problem.at - scores) * held)
+        change, _, db = solver.solve(y * (problem.at - scores) * held)
         alpha, b = alpha + y * change * held, b + db
         kept = alpha > 0
         alpha = np.where(kept, alpha, 0)

@@ -40,50 +40,50 @@ class ImplicitStep:
 
     def take(self, near: Point, near_rate: float, rate: float) -> Point | None:
         """The step's end, if it is within reach of `near`."""
-        point = min(near, self.at_dual(near.z * (rate / near_rate)), key=lambda start: self._objective(start, rate))
+        point, value = self._lowest([near, self.at_dual(near.z * (rate / near_rate))], rate)
         for _ in range(_NEWTON_STEPS):
-            gradient = point.z - rate * self.pull(point.loss)
+            gradient = point.z - rate * (pull := self.pull(point.loss))
             if norm(gradient) <= _EXACT * norm(point.z):
                 return point
-            dw, dz = self._newton(point, rate, gradient)
-            if (better := self._descend(point, rate, dw, dz)) is None:
+            dw, dz = self._newton(point, rate, pull, gradient)
+            if (better := self._descend(point, value, rate, dw, dz)) is None:
                 break
-            point = better
+            point, value = better
         # Rounding error in the gradient grows with the rate, so what is left of it is judged by its effect.
         return point if norm(dw) <= 1e-6 * norm(point.w) and norm(dz) <= 1e-4 * norm(point.z) else None
 
-    def _objective(self, point: Point, rate: float) -> float:
-        value = self.maps.value(point.w) / rate + point.loss.value
-        return value if math.isfinite(value) else math.inf
+    def _lowest(self, points: list[Point], rate: float) -> tuple[Point, float]:
+        """The point of least ψ / rate + f, and that value."""
+        values = [self.maps.value(point.w) / rate + point.loss.value for point in points]
+        values = [value if math.isfinite(value) else math.inf for value in values]
+        return points[values.index(min(values))], min(values)
 
-    def _newton(self, point: Point, rate: float, gradient: Vector) -> tuple[Vector, Vector]:
+    def _newton(self, point: Point, rate: float, pull: Vector, gradient: Vector) -> tuple[Vector, Vector]:
         """The changes of w and of z. The Hessian of f is XᵀWX, less a term of rank one along its gradient."""
         # ψ is flat near 0 for q > 2. Its curvature there is raised, less and less as the step settles.
         flatness = np.divide(min(norm(gradient), norm(point.z)) + 1e-6 * norm(point.z), 100 * norm(point.w))
         curvature = self.maps.tangent(point.z, flatness if self.moves_w else 0)
         weights, rank_one = self.loss.curvature(point.loss)
         solver = NewtonSolver(self.system, curvature, 1 / (rate * np.fmax(weights, 1e-30 * weights.max())))
-        pull, nothing = self.pull(point.loss), np.zeros_like(weights)
+        nothing = np.zeros_like(weights)
         dz, along = solver.solve(nothing, -gradient).z, solver.solve(nothing, rate * rank_one * pull).z
         share = pull @ curvature.times(dz) / (1 - pull @ curvature.times(along))  # Sherman and Morrison's formula
         dz = dz + share * along if np.isfinite(share) else dz
         return curvature.times(dz), dz
 
-    def _descend(self, point: Point, rate: float, dw: Vector, dz: Vector) -> Point | None:
+    def _descend(self, point: Point, before: float, rate: float, dw: Vector, dz: Vector) -> tuple[Point, float] | None:
         """Straight in z or straight in w, whichever lowers the objective more."""
-        before = self._objective(point, rate)
         noise = 1e-14 * (abs(before) + np.abs(point.loss.margins).max())
         for length in 0.5 ** np.arange(_HALVINGS):
             tried = [self.at_dual(point.z + length * dz)]
             if self.moves_w:
                 tried.append(Point(w := point.w + length * dw, self.maps.mirror(w), self.loss.at(self.X @ w)))
-            values = [self._objective(other, rate) for other in tried]
-            best = tried[int(np.argmin(values))]
-            if min(values) < before - noise:
-                return best
-            if min(values) <= before + noise:  # the objective can't tell them apart, but its gradient may
+            best, value = self._lowest(tried, rate)
+            if value < before - noise:
+                return best, value
+            if value <= before + noise:  # the objective can't tell them apart, but its gradient may
                 if norm(best.z - rate * self.pull(best.loss)) < 0.9 * norm(point.z - rate * self.pull(point.loss)):
-                    return best
+                    return best, value
                 if norm(dw) < 1e-6 * norm(point.w):
                     break
         return None

@@ -6,7 +6,6 @@ that keeps falling. The number of iterations hardly depends on the number of sam
 
 import math
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -14,9 +13,8 @@ import numpy as np
 from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING, Maps
-from mirrorlab.linear._numerics.newton_system import Direction, NewtonSolver
+from mirrorlab.linear._numerics.newton_system import NewtonSolver
 from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
-from mirrorlab.potentials import PNorm
 
 # Near the answer, the run gives up after this many steps that come no nearer.
 _PATIENCE = 15
@@ -25,11 +23,10 @@ _PATIENCE = 15
 def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
     if not (problem.softness or problem.maps.psi.euclidean):
         # Samples that no weights at all separate show it soonest under the easiest ψ.
-        easy = MarginProblem(problem.X, problem.y, problem.E, Maps(PNorm(2), problem.maps.shape), problem.at, 0.0)
-        for done, (point, scores) in enumerate(islice(_iterates(easy), max_iter)):
+        for done, (point, scores) in enumerate(islice(_iterates(problem.euclidean), max_iter)):
             if scores.min() > 0:
                 break
-            if easy.overlaps(point.alpha):
+            if problem.euclidean.overlaps(point.alpha):
                 return Outcome(None, math.inf, done)
     best, least, idle, last = None, math.inf, 0, np.zeros(problem.maps.shape)
     for done, (point, scores) in enumerate(_iterates(problem)):
@@ -97,14 +94,9 @@ def _step(problem: MarginProblem, point: Point, scores: Vector, aim: Vector) -> 
     curvature = maps.secant(w, z, w if problem.steep else aim, ROUNDING * float(np.abs(z).max()))
     solver, drift = NewtonSolver(problem.system, curvature, diagonal), problem.drift(point)
     shortfall, total, gap = problem.at - scores, alpha.sum(), dot(alpha, surplus)
-    to_higher_margin = cache(lambda: solver.solve(y))
 
     def direction(wanted_surplus: Vector) -> tuple[Vector, Vector, Vector, Vector]:
         found = solver.solve(y * (shortfall + wanted_surplus), drift)
-        # A step that would more than quadruple α aims at a lower margin, or it would stick to the boundary.
-        if (excess := y @ found.v - 3 * total) > 0:
-            lower = excess / (y @ to_higher_margin().v)
-            found = Direction(*(part - lower * other for part, other in zip(found, to_higher_margin(), strict=True)))
         return y * found.v, wanted_surplus - surplus - surplus / alpha * y * found.v, found.z, found.b
 
     # The predictor aims at products of 0. How far it gets sets the level that the corrector aims at.

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, numerics, same_kind
-from mirrorlab.linear._numerics.features import centred, entries, without_offsets
+from mirrorlab.linear._numerics.features import centred, without_offsets
 from mirrorlab.linear._numerics.maps import Maps
+from mirrorlab.linear._numerics.newton_system import NewtonSolver
 from mirrorlab.linear.classification.active_set import active_set
 from mirrorlab.linear.classification.interior_point import interior_point
-from mirrorlab.linear.classification.margin_problem import MarginProblem, Point
+from mirrorlab.linear.classification.margin_problem import MarginProblem, Outcome, Point
 from mirrorlab.linear.classification.margins import as_labelled, margin_in_norm
 from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
@@ -57,7 +58,7 @@ def max_margin(
     require(max_iter >= 1, "max_iter", max_iter, "at least 1")
     rows, labels = as_labelled(X, y, intercept, 1, 2)
     shape, outputs = (rows.shape[1], *labels.shape[1:]), labels[0].size
-    with numerics(entries(rows)):
+    with numerics(rows.size):
         w, z = (maps := Maps(psi, shape)).start(None)
         shifted, offsets = without_offsets(rows) if intercept else (rows, np.zeros(len(w)))
         if labels.ndim == 2:  # each label becomes a sample, which sees only its own output's weights
@@ -65,13 +66,14 @@ def max_margin(
             maps = Maps(_Flattened(psi, shape), (w.size,))
         intercepts = np.tile(np.eye(outputs, outputs * intercept), (len(labels), 1))
         problem = MarginProblem(shifted, labels.ravel(), intercepts, maps, at, 1 / (regularization or math.inf))
-        point, gap, iterations = active_set(problem, max_iter) or interior_point(problem, max_iter)
+        guessed = _all_on_margin(problem) if problem.steep else active_set(problem, max_iter)
+        point, gap, iterations = guessed or interior_point(problem, max_iter)
         if point is None:
             status, reason = NOT_SEPARABLE, "no weights in ψ's domain give every sample that margin"
         elif not gap <= _EXACT:
             ending = f"max_iter = {max_iter} was reached" if iterations == max_iter else "Newton's method stalled"
             status, reason = STOPPED_SHORT, f"{ending} (gap {gap:.1e})"
-        elif (settled := _settle_small_weights(problem, point) if problem.steep else point) is None:
+        elif (settled := _settle_small_weights(problem, point) if problem.steep and not guessed else point) is None:
             status, reason = STOPPED_SHORT, "rounding error hides the smallest weights"
         else:
             point, status, reason = settled, CONVERGED, f"{np.sum(point.surplus < 1e-6 * at)} samples hold the margin"
@@ -83,6 +85,19 @@ def max_margin(
         margin = margin_in_norm(labels * (rows @ w + b), w, psi)
     w, z, offset = same_kind(w.copy(), X), same_kind(z.copy(), X), same_kind(b, X) if b.ndim else float(b)
     return Separator(w, z, offset, margin, gap, status, reason, iterations)
+
+
+def _all_on_margin(problem: MarginProblem) -> Outcome | None:
+    """On very wide data every sample lies on the margin, and the answer is one projection. None if it is not."""
+    if problem.softness or not (guess := active_set(easy := problem.euclidean, 1)) or not guess.point:
+        return None
+    if (point := _settle_small_weights(problem, guess.point)) is None:
+        return None
+    solver = NewtonSolver(easy.system, easy.maps.tangent(point.z), np.zeros_like(problem.y))
+    point = point._replace(alpha=problem.y * solver.solve(problem.X @ point.z).v)
+    error = problem.error(point, problem.scores(point))
+    # Rounding could give a tiny multiplier the wrong sign.
+    return Outcome(point, error, 1) if error <= _EXACT and point.alpha.min() > 1e-6 * point.alpha.max() else None
 
 
 def _settle_small_weights(problem: MarginProblem, point: Point) -> Point | None:

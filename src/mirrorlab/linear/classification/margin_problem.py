@@ -4,6 +4,7 @@ With z = Σ αᵢyᵢxᵢ and w = ψ.inverse(z), the answer has marginᵢ + soft
 αᵢsᵢ = 0. The left side is the sample's score. With an intercept, the two classes' multipliers have equal sums.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from mirrorlab.linear._numerics.arrays import Matrix, Vector
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.newton_system import NewtonSystem
-from mirrorlab.potentials import Entropy
+from mirrorlab.potentials import Entropy, PNorm
 
 TOLERANCE = 1e-10
 # The classes overlap if changing each feature by this share of its size would make a mean of each coincide.
@@ -44,6 +45,11 @@ class MarginProblem:
         self.steep = not maps.psi.euclidean and maps.diagonal and bool(np.isinf(maps.slopes(zero)).any())
         # α vanishes if argmin ψ has the margin already, as the entropy's may, and then can't be the gap's yardstick.
         self._least_total = 1e-3 * np.abs(maps.inverse(zero)).sum() / at
+
+    @cached_property
+    def euclidean(self) -> "MarginProblem":
+        """The same hard margin under the easiest ψ."""
+        return MarginProblem(self.X, self.y, self.E, Maps(PNorm(2), self.maps.shape), self.at, 0.0)
 
     def scores(self, point: Point) -> Vector:
         return self.y * (self.X @ point.w + self.E @ point.b) + self.softness * point.alpha

@@ -28,11 +28,3 @@ def normalized_margin(X: Array, y: Array, w: Array, psi: Potential, intercept: A
 def margin_in_norm(margins: Vector, w: Vector, psi: Potential) -> float:
     largest = np.abs(w).max()  # the powers of w itself may overflow
     return float(margins.min() / largest / float(psi.norm(torch.from_numpy(w / largest)))) if largest else 0.0
-
-
-def margin_gap(margins: Vector, w: Vector, z: Vector, total: float) -> float:
-    """The duality gap, if z = Σ αᵢyᵢxᵢ for some α ≥ 0 that sums to `total` (and balances, given an intercept).
-
-    z·w / total is the mean margin under α, and by Hölder's inequality no classifier of w's norm has all above it.
-    """
-    return max(float(1 - margins.min() / (z / total @ w)), 0.0) if margins.min() > 0 and total > 0 else np.inf

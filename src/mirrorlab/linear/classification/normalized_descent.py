@@ -3,20 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, numerics, same_kind
-from mirrorlab.linear._numerics.features import column_sizes, entries, without_offsets
+from mirrorlab.linear._numerics.arrays import Array, Matrix, norm, numerics, same_kind
+from mirrorlab.linear._numerics.features import column_sizes, without_offsets
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import Maps
-from mirrorlab.linear._numerics.plain_steps import check_steps, plain_steps
-from mirrorlab.linear._numerics.recorder import Recorder, Step, Steps
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import row_space
+from mirrorlab.linear._numerics.steps import Iterate, Recorder, Step, Steps, check_steps, plain_step
 from mirrorlab.linear.classification.implicit_step import ImplicitStep, Point
-from mirrorlab.linear.classification.margins import as_labelled, margin_gap, margin_in_norm
+from mirrorlab.linear.classification.margins import as_labelled, margin_in_norm
 from mirrorlab.linear.classification.normalized_loss import NormalizedLoss
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
@@ -71,10 +71,10 @@ def classify(
     rows, labels = as_labelled(X, y, intercept, 1)
     check_steps(lr, decay, max_iter)
     require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
-    with numerics(entries(rows)):
+    with numerics(rows.size):
         run = _Run(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
         with_b = callback and (lambda iteration, w: callback(iteration, w, run.intercept()))
-        recorder = Recorder(run.point.w, run.point.z, record, with_b if intercept else callback, X)
+        recorder = Recorder(run.step(0.0).point, record, with_b if intercept else callback, X)
         stride = _GRADUAL_STRIDE if gradual else _EUCLIDEAN_STRIDE if psi.euclidean else _STRIDE
         steps = run.explicit(lr, decay) if lr else run.implicit(stride)
         ending = recorder.follow(steps, max_iter or (10_000 if lr else 500))
@@ -104,13 +104,19 @@ class _Run:
         return row_space(self.X)
 
     def step(self, rate: float) -> Step:
-        return Step(self.point.w, self.point.z, None, self.everyone, rate)
+        return Step(Iterate(self.point.w, self.point.z), self.everyone, rate)
 
     def intercept(self) -> float:
         return float(self.point.loss.intercept - self.offsets @ self.point.w)
 
     def gap(self) -> float:
-        return margin_gap(self.point.loss.margins, self.point.w, self.point.z, self.total)
+        """The duality gap. z = Σ αᵢyᵢxᵢ for some α ≥ 0 that sums to `total` (and balances, given an intercept).
+
+        z·w / total is the mean margin under α, and by Hölder's inequality no classifier of w's norm has all above it.
+        """
+        (w, z, loss), total = self.point, self.total
+        least = loss.margins.min()
+        return max(float(1 - least / (z / total @ w)), 0.0) if least > 0 and total > 0 else math.inf
 
     def verdict(self) -> tuple[str, str] | None:
         """The status and its reason, if the run is at its limit."""
@@ -123,12 +129,11 @@ class _Run:
         return NOT_SEPARABLE, "the weights of least loss do not separate the samples"
 
     def explicit(self, lr: float, decay: float) -> Steps:
-        def gradient(_: Vector) -> Vector:
-            return -self.stepper.pull(self.point.loss)  # the loss at these weights is known already
-
-        steps = plain_steps(self.point.w, self.point.z, self.maps.inverse, gradient, lr, decay)
-        while not self.verdict():
-            w, z, rate = next(steps)
+        for done in count():
+            if self.verdict():
+                break
+            gradient = -self.stepper.pull(self.point.loss)
+            w, z, rate = plain_step(self.point.z, gradient, lr, decay, done, self.maps.inverse)
             if not np.isfinite((loss := self.loss.at(self.X @ w)).value):
                 return DIVERGED
             self.point, self.total = Point(w, z, loss), self.total + rate * self.point.loss.shares.sum()

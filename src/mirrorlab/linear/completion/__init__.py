@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import LinearOperator, cg
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Vector, dot, norm, numerics, same_kind
+from mirrorlab.linear._numerics.gram import conjugate_gradients
 from mirrorlab.linear.completion.low_rank import LowRankSearch
 from mirrorlab.linear.completion.observed import Observed, as_observed
-from mirrorlab.linear.completion.shrinkage import shrink, soft_threshold
-from mirrorlab.linear.completion.splitting import Round, rounds
+from mirrorlab.linear.completion.splitting import Round, rounds, shrink_spectral, soft_threshold
 from mirrorlab.linear.results import CONVERGED, Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Spectral
@@ -87,7 +86,7 @@ def _least_potential(observed: Observed, psi: Spectral, tol: float, max_iter: in
     check_inverse(psi.potential, sizes := torch.linalg.svdvals(torch.from_numpy(values)))
     largest, weight = float(sizes[0]), float(sizes[0] / psi.potential.mirror(sizes[:1]))
     require(0 < weight < math.inf, "the norm of M", largest, f"within the range of {psi} in float64")
-    for point in rounds(observed, partial(shrink, psi.potential), weight, max_iter):
+    for point in rounds(observed, partial(shrink_spectral, psi.potential), weight, max_iter):
         feasibility = norm(values - known * point.w) / norm(values)
         optimality = norm(~known * point.z) / norm(point.z)
         near = max(feasibility, optimality, point.moved / _DISTANCE) <= tol
@@ -111,15 +110,13 @@ def _is_located(observed: Observed, psi: Spectral, point: Round, distance: float
     conjugate, w = Spectral(PNorm(q / (q - 1))), torch.from_numpy(point.w / size)
 
     def hessian(change: Vector) -> Vector:
-        return (missing * conjugate.curvature(w, torch.from_numpy(change.reshape(w.shape))).numpy()).ravel()
+        return missing * conjugate.curvature(w, torch.from_numpy(change)).numpy()
 
     z = conjugate.inverse(w).numpy()
     error = np.abs(z) + 1e-16 * norm(z)
     error *= missing * np.random.default_rng(0).choice([-1, 1], z.shape)
-    step, unfinished = cg(
-        LinearOperator((z.size, z.size), hessian, dtype=float), error.ravel(), rtol=1e-3, maxiter=1000
-    )
-    return not unfinished and norm(step) <= distance
+    step, left = conjugate_gradients(hessian, error, lambda residual: residual, 1000)
+    return left is not None and norm(step) <= distance
 
 
 def _shortfall(point: Round, max_iter: int) -> str:

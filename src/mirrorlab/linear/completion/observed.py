@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
 from mirrorlab.errors import InputError, require
-from mirrorlab.linear._numerics.arrays import Array, Vector, as_float64, check_shape
+from mirrorlab.linear._numerics.arrays import Array, Vector, as_float64, check_shape, from_tensor
 
 MOST_ENTRIES = 10**8
 
@@ -21,8 +20,9 @@ class Observed(NamedTuple):
 
 def as_observed(M: Array) -> Observed:
     """An entry is missing if it is NaN or masked, or if a sparse matrix does not store it."""
-    if isinstance(M, torch.Tensor):
-        M = _from_tensor(M)
+    if hasattr(M, "shape"):  # before anything of that size is made
+        _check_size(tuple(M.shape))
+    M = from_tensor(M)
     values, known = _from_sparse(M) if sparse.issparse(M) else _from_dense(M)
     values = as_float64(values, "M", 2)
     for axis, name in enumerate(("row", "column")):
@@ -30,15 +30,6 @@ def as_observed(M: Array) -> Observed:
             others = f" (nor in {len(empty) - 1} more)" if len(empty) > 1 else ""
             raise InputError(f"nothing is observed in {name} {empty[0]} of M{others}: leave it out, or give it a value")
     return Observed(np.ascontiguousarray(values), np.ascontiguousarray(known))
-
-
-def _from_tensor(M: torch.Tensor) -> Array:
-    _check_size(tuple(M.shape))
-    M = M.detach().to("cpu", torch.promote_types(M.dtype, torch.float64))
-    if M.layout == torch.strided:
-        return M.numpy()
-    M = M.to_sparse_coo()
-    return sparse.coo_array((M._values().numpy(), M._indices().numpy()), tuple(M.shape))
 
 
 def _from_dense(M: Array) -> Observed:
@@ -52,7 +43,6 @@ def _from_dense(M: Array) -> Observed:
 
 
 def _from_sparse(M: Array) -> Observed:
-    _check_size(M.shape)
     stored = M.tocoo()
     given = ~np.isnan(stored.data)
     places = np.ravel_multi_index(stored.coords, M.shape)[given]

@@ -10,13 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mirrorlab.linear._numerics.arrays import Vector, norm
+from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear.completion.observed import Observed
+from mirrorlab.potentials import Potential
 
 Shrink = Callable[[Vector, float], Vector]
-"""From x and a weight to the proximal point w, at which z = (x − w) / weight is a gradient of ψ."""
+"""From a tall x and a weight to the w that minimizes weight·ψ(w) + ‖w − x‖²/2, where (x − w) / weight is a gradient."""
 
 _MOST_REMEMBERED, _MOST_REMEMBERED_ENTRIES = 15, 10**8
 _SHORTEST_ROUND, _LONGEST_ROUND, _ROUND_GAIN = 20, 200, 1e-3
+# The Gram matrix is decomposed about three times as fast, but blurs singular values below this share of the norm.
+_SHARP = 1e-3
 
 
 class Round(NamedTuple):
@@ -80,3 +84,30 @@ class _Anderson:
         ridge = 1e-10 * (gram.trace() + norm(step) ** 2) * np.eye(len(gram))
         mix = np.linalg.solve(gram + ridge, self.step_changes[held] @ step.ravel())
         return stepped - (mix @ self.moves[held]).reshape(step.shape)
+
+
+def soft_threshold(x: Vector, weight: float) -> Vector:
+    """The `Shrink` of the nuclear norm."""
+    if weight > _SHARP * norm(x):
+        squares, directions = np.linalg.eigh(x.T @ x)
+        sizes, directions = np.sqrt(squares[kept := squares > weight**2]), directions[:, kept]
+        return (x @ directions * (1 - weight / sizes)) @ directions.T
+    left, sizes, right = np.linalg.svd(x, full_matrices=False)
+    return (left * np.maximum(sizes - weight, 0)) @ right
+
+
+def shrink_spectral(phi: Potential, x: Vector, weight: float) -> Vector:
+    """For `Spectral(phi)`. Each singular value s becomes the w with w + weight·z = s, by Newton steps on z = φ′(w)."""
+    left, sizes, right = np.linalg.svd(x, full_matrices=False)
+    maps = Maps(phi, sizes.shape)
+    # One of the two terms is at least half of s, and neither is more than s.
+    low, high = (np.minimum(share * sizes / weight, maps.mirror(share * sizes)) for share in (0.5, 1.0))
+    z = high
+    for _ in range(100):
+        excess = maps.inverse(z) + weight * z - sizes
+        low, high = np.where(excess < 0, z, low), np.where(excess > 0, z, high)
+        change = excess / (maps.slopes(z) + weight)
+        z = np.where((low <= z - change) & (z - change <= high), z - change, np.sqrt(low) * np.sqrt(high))
+        if (np.abs(change) <= 1e-14 * z).all():
+            break
+    return (left * (sizes - weight * z)) @ right

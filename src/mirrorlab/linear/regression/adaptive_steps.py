@@ -1,4 +1,4 @@
-"""Mirror descent that finds its own steps, by whitening the rows, momentum and a line search.
+"""Mirror descent that finds its own steps, by whitening the rows and a line search.
 
 Every step adds a combination of the rows to z, so the limit is that of the textbook iteration. With Q the basis
 of the rows and z = z₀ + Qᵀu, the steps lower the dual objective ψ*(z) − target·u, whose gradient in u is minus the
@@ -11,12 +11,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from mirrorlab.linear._numerics.arrays import Indices, Vector, dot, norm
+from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 from mirrorlab.linear._numerics.gram import Solver
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING
-from mirrorlab.linear._numerics.plain_steps import epoch
-from mirrorlab.linear._numerics.recorder import Step
+from mirrorlab.linear._numerics.steps import Iterate, Step, epoch
 from mirrorlab.linear.regression.system import System
 
 # The run gives up after this many steps without progress.
@@ -32,9 +31,9 @@ def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) ->
     runs = [_Run(part, batch_size, seed, gradual) for part in system.outputs()]
     latest = [run.best for run in runs]
     for steps in zip_longest(*runs):
-        latest = [step or last for step, last in zip(steps, latest, strict=True)]
-        *_, samples, rate = next(step for step in steps if step)
-        yield Step(*system.join([step.point for step in latest]), samples, rate)
+        latest = [step.point if step else last for step, last in zip(steps, latest, strict=True)]
+        _, samples, rate = next(filter(None, steps))
+        yield Step(system.join(latest), samples, rate)
 
 
 class _Run:
@@ -51,11 +50,10 @@ class _Run:
         self.w, self.z, self.slack = system.w0, system.z0, np.zeros_like(system.y)
         self.softness = None if system.regularization is None else np.full(len(system.y), 1 / system.regularization)
         self.residual = system.residual(self.w)
-        self.best, self.least = self._step(self.everyone, 0.0), system.gap(self.residual, self.w)
+        self.best, self.least = self._point(), system.gap(self.residual, self.w)
         self.precondition: Solver | None = None
         self.slopes: Vector | None = None
         self.aim: Vector | None = None
-        self.momentum: tuple[Vector, Vector, Vector] | None = None
 
     def __iter__(self) -> Iterator[Step]:
         system = self.system
@@ -73,7 +71,7 @@ class _Run:
             if slow or self.gradual:
                 self._whiten()
             length, multipliers = self._full_step()
-            yield self._step(self.everyone, length)
+            yield Step(self._point(), self.everyone, length)
             slow = not norm(self.residual) <= _SLOW_STEP * before
             idle = 0 if self.least < 0.99 * least else idle + 1
             if self.gradual:
@@ -82,7 +80,7 @@ class _Run:
                 change = norm(self.w - start) / (norm(self.w) or 1.0)
                 rate *= min(max(_STRIDE / change, 1.5), 4.0) if change > 1e-3 else 10.0
         if not system.gap(self.residual, self.w) <= self.least:
-            yield self.best
+            yield Step(self.best, self.everyone, 0.0)
 
     def _kaczmarz_epochs(self) -> Iterator[Step]:
         """Each batch steps along its own gradient, for as long as each epoch makes good progress."""
@@ -95,18 +93,13 @@ class _Run:
                 length = self._advance(rows.T @ pull, pull, errors, length)
                 if chosen is batches[-1]:
                     self._measure()
-                yield self._step(chosen, length)
+                yield Step(self._point(), chosen, length)
 
     def _full_step(self) -> tuple[float, Vector]:
         """Its length, and its multipliers."""
         residual, system = self.residual, self.system
-        direction = whitened = residual if self.precondition is None else self.precondition(residual)
-        if self.momentum is not None:  # as in the conjugate gradients of Polak and Ribière
-            last_direction, last_whitened, last_residual = self.momentum
-            share = dot(residual, whitened - last_whitened) / dot(last_residual, last_whitened)
-            if 0 < share < 1 and dot(whitened + share * last_direction, residual) > 0:
-                direction = whitened + share * last_direction
-        self.momentum, move = (direction, whitened, residual), self.rows.basis.T @ direction
+        direction = residual if self.precondition is None else self.precondition(residual)
+        move = self.rows.basis.T @ direction
         # Where a whole step would land if the mirror map were straight.
         self.aim = None if self.slopes is None or self.precondition is None else self.w + self.slopes * move
         multipliers, stiffness = np.zeros(()), 0.0
@@ -143,7 +136,7 @@ class _Run:
     def _measure(self) -> None:
         self.residual = self.system.residual(self.w, self.slack if self.system.regularization else None)
         if (gap := self.system.gap(self.residual, self.w)) < self.least:
-            self.best, self.least = self._step(self.everyone, 0.0), gap
+            self.best, self.least = self._point(), gap
 
     def _whiten(self) -> None:
         """Whiten the rows in the geometry that ψ has between here and the weights last aimed at."""
@@ -155,7 +148,7 @@ class _Run:
             curvature = self.maps.secant(self.w, self.z, aim, self._rounding() or ROUNDING * reach)
             # This keeps the step bounded in directions where no weight responds yet.
             self.slopes, damping = curvature.slopes, 0.01 * norm(self.residual) / reach if reach > 0 else 0.0
-        self.precondition, self.momentum = self.rows.newton_solver(curvature, damping, self.softness), None
+        self.precondition = self.rows.newton_solver(curvature, damping, self.softness)
 
     def _inverse_weights(self) -> Vector:
         """1 over how much each sample counts in the loss. As a softness, it undoes the whitening."""
@@ -173,5 +166,5 @@ class _Run:
     def _rounding(self) -> float:
         return ROUNDING * float(np.abs(self.z - self.system.z0).max())
 
-    def _step(self, samples: Indices, rate: float) -> Step:
-        return Step(self.w, self.z, self.misfit + self.slack if self.system.regularization else None, samples, rate)
+    def _point(self) -> Iterate:
+        return Iterate(self.w, self.z, self.misfit + self.slack if self.system.regularization else None)

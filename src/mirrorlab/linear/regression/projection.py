@@ -1,16 +1,17 @@
 """The limit that the theorem names, by Newton's method on the conditions that define it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-from scipy import optimize
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Vector, dot, norm, numerics
-from mirrorlab.linear._numerics.features import as_data, entries
+from mirrorlab.linear._numerics.features import as_data, stored
+from mirrorlab.linear._numerics.line_search import line_minimum
+from mirrorlab.linear._numerics.steps import Iterate
 from mirrorlab.linear.regression.small_weights import resolve_small_weights
-from mirrorlab.linear.regression.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.regression.system import TOLERANCE, System
 from mirrorlab.linear.results import Solution
 from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
@@ -42,7 +43,7 @@ def project(
     """
     require(max_iter >= 1, "max_iter", max_iter, "at least 1")
     data = as_data(X, y, 1, 2)
-    with numerics(entries(data[0])):
+    with numerics(stored(data[0]).size):
         system = System(*data, psi, w0, tol)
         found = _project(system, max_iter, X)
         if found.status == STOPPED_SHORT and system.aim_inside_domain():
@@ -78,14 +79,12 @@ def _on_multipliers(system: System) -> Iterates:
     while True:
         step = residual if solve is None else solve(residual)
         move, size = rows.basis.T @ step, norm(step)
-        # The point on the line of `move` that would fit along `step`.
-        fitted = w + dot(step / size, residual) * (move / norm(move)) * np.divide(size, norm(move))
-        guess = np.divide(norm(maps.mirror(fitted) - z), norm(move)) if solve is None else 1.0
-        length = _lowest(maps.inverse, z, move, fitted, guess)
-        if length is None:
+        # The change of w on the line of `move` that would fit along `step`.
+        wanted = dot(step / size, residual) * (move / norm(move)) * np.divide(size, norm(move))
+        guess = np.divide(norm(maps.mirror(w + wanted) - z), norm(move)) if solve is None else 1.0
+        if not (found := line_minimum(maps.inverse, z, w, move, wanted, guess)):
             return
-        z = z + length * move
-        w = maps.inverse(z)
+        length, z, w = found
         residual = system.residual(w)
         yield w, z, system.gap(residual, w)
         # The Hessian vanishes wherever weights are zero, so it is damped, less and less as the residual falls.
@@ -113,38 +112,7 @@ def _on_weights(system: System) -> Iterates:
             return
         reduced = gradient - rows.basis.T @ solve(rows.basis @ curvature.times(gradient))
         move = rows.outside(-curvature.times(reduced))
-        length = _lowest(maps.mirror, w, move, z - gradient, 1.0)
-        if length is None:
+        if not (found := line_minimum(maps.mirror, w, z, move, -gradient)):
             yield w, z, error
             return
-        w, damping, stride = w + length * move, float(dot(-move / norm(move), gradient)), length * norm(move) / size
-
-
-def _lowest(
-    gradient: Callable[[Vector], Vector], start: Vector, move: Vector, tilt: Vector, guess: float
-) -> float | None:
-    """Roughly the t > 0 that minimizes f(start + t·move) − t·tilt·move, for a convex f. None if there is none."""
-    along = move / norm(move)
-
-    def slope(t: float) -> float:
-        return float(dot(along, gradient(start + t * move) - tilt))
-
-    if not (first := slope(0.0)) < 0:
-        return None
-
-    def scaled(log_t: float) -> float:
-        value = slope(np.exp(log_t)) / -first
-        return 0.0 if abs(value) < 0.01 else value if value < 10 else 10.0  # overflow counts as too far
-
-    near = math.log(guess) if 0 < guess < math.inf else 0.0
-    if (value := scaled(near)) == 0:
-        return math.exp(near)
-    stride = math.copysign(0.7, -value)
-    while scaled(near + stride) * value > 0:
-        near, stride = near + stride, 2 * stride
-        if abs(near) > 700:
-            return None
-    # SciPy leaves its function in a reference cycle, where `scaled` would keep several vectors alive.
-    root = optimize.brentq(lambda x, f: f(x), near, near + stride, (scaled,), xtol=1e-9, disp=False)
-    length = float(np.exp(root))
-    return length if abs(scaled(np.log(length))) < 1 else None
+        w, damping, stride = found.point, float(dot(-move / norm(move), gradient)), found.length * norm(move) / size

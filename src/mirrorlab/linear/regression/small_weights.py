@@ -14,7 +14,8 @@ from mirrorlab.linear._numerics.arrays import Vector, norm
 from mirrorlab.linear._numerics.features import stored
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import of_independent_columns
-from mirrorlab.linear.regression.system import NEAR_LIMIT, Iterate, System
+from mirrorlab.linear._numerics.steps import Iterate
+from mirrorlab.linear.regression.system import NEAR_LIMIT, System
 from mirrorlab.potentials import Spectral
 
 # The error in w that rounding may cause at each scale, and the rounding in z, both relative to the largest.
@@ -94,6 +95,7 @@ def _doubts(system: System, point: Iterate, stray: Vector) -> Vector:
     """How far each feature's weights could move, given the part of z that is off the row space."""
     (w, z, _), moved = point, point.z - system.z0
     error = stray + system.rounding(stray.max() + _ROUNDING * np.abs(moved).max())
-    error *= np.random.default_rng(0).choice([-1, 1], z.shape)  # a potential that couples weights may ignore a pattern
+    if not system.maps.psi.separable:  # one that couples the weights may ignore an error with the same sign in each
+        error *= np.random.default_rng(0).choice([-1, 1], z.shape)
     doubts = np.maximum(np.abs(system.maps.inverse(z + error) - w), np.abs(system.maps.inverse(z - error) - w))
     return np.nan_to_num(doubts.reshape(len(w), -1).max(axis=1), nan=np.inf)

@@ -1,21 +1,30 @@
 """Mirror descent on a linear model."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, count, islice
 
 import numpy as np
 
 from mirrorlab.errors import require
-from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, norm, numerics
-from mirrorlab.linear._numerics.features import as_data, entries
-from mirrorlab.linear._numerics.plain_steps import BLOW_UP, check_steps, epoch, plain_steps
-from mirrorlab.linear._numerics.recorder import STOPPED_BY_CALLBACK, Callback, Recorder, Step, Steps
+from mirrorlab.linear._numerics.arrays import Array, norm, numerics
+from mirrorlab.linear._numerics.features import as_data, stored
+from mirrorlab.linear._numerics.steps import (
+    BLOW_UP,
+    STOPPED_BY_CALLBACK,
+    Callback,
+    Iterate,
+    Recorder,
+    Step,
+    Steps,
+    check_steps,
+    epoch,
+    plain_step,
+)
 from mirrorlab.linear.regression.adaptive_steps import adaptive_steps
-from mirrorlab.linear.regression.losses import SQUARED, loss_named
+from mirrorlab.linear.regression.losses import LOSSES, SQUARED
 from mirrorlab.linear.regression.small_weights import resolve_small_weights
-from mirrorlab.linear.regression.system import TOLERANCE, Iterate, System
+from mirrorlab.linear.regression.system import TOLERANCE, System
 from mirrorlab.linear.results import Solution
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.potentials import Potential
@@ -70,7 +79,8 @@ def solve(
     Azizan and Hassibi (arXiv 1806.00952) prove the limit, and Azizan, Lale and Hassibi
     (arXiv 2202.10788) the regularized one.
     """
-    data, ell = as_data(X, y, 1, 2), loss_named(loss)
+    require(loss in LOSSES, "loss", loss, " or ".join(LOSSES))
+    data, ell = as_data(X, y, 1, 2), LOSSES[loss]
     samples = len(data[1])
     check_steps(lr, decay, max_iter)
     require(
@@ -83,10 +93,10 @@ def solve(
     most = max_iter or (_PLAIN_EPOCHS if lr else _EPOCHS) * math.ceil(samples / batch)
     slowly = ell is not SQUARED if gradual is None else gradual
 
-    with numerics(entries(data[0])):
+    with numerics(stored(data[0]).size):
         system = System(*data, psi, w0, tol, ell, regularization)
         steps = _given_steps(system, batch, seed, lr, decay, tol) if lr else _own_steps(system, batch, seed, slowly)
-        recorder = Recorder(system.w0, system.z0, record, callback, X)
+        recorder = Recorder(Iterate(system.w0, system.z0), record, callback, X)
         ending = recorder.follow(steps, most)
         point = recorder.last.point
         if regularization and not recorder.count:
@@ -94,7 +104,7 @@ def solve(
         limit = resolve_small_weights(system, point, _straight_to_the_limit)
         may_go_on = not lr and recorder.count < most and ending != STOPPED_BY_CALLBACK
         if may_go_on and limit is not None and not np.array_equal(limit.w, point.w):
-            recorder.add(Step(*(point := limit), np.arange(samples), 0.0))
+            recorder.add(Step(point := limit, np.arange(samples), 0.0))
         found = system.conclude(point, limit, recorder.count, ending, X)
         return replace(found, path=recorder.path(lambda w: ell.value(system.y - system.X @ w).sum()))
 
@@ -121,37 +131,22 @@ def _straight_to_the_limit(system: System) -> Iterate:
 def _given_steps(system: System, batch_size: int, seed: int, lr: float, decay: float, tol: float) -> Steps:
     """Plain steps on each batch's summed loss. A regularization's slacks are further weights."""
     system.aim_inside_domain()
-    X, y, w, weight = system.X, system.y, system.w0, system.regularization
+    X, y, w, z, weight = system.X, system.y, system.w0, system.z0, system.regularization
     slack = None if weight is None else np.zeros_like(y)
-    errors, chosen = y - X @ w, np.arange(0)
-    blown = BLOW_UP * max(system.size, np.abs(errors).max())
-
-    def gradient(w: Vector) -> Vector:
-        nonlocal errors
+    blown, random = BLOW_UP * max(system.size, norm(y - X @ w)), np.random.default_rng(seed)
+    between_checks = max(math.ceil(len(y) / batch_size), _STEPS_BETWEEN_CHECKS)
+    for done, chosen in enumerate(chain.from_iterable(epoch(len(y), batch_size, random) for _ in count())):
+        if tol and done % between_checks == 0:
+            slacks_settled = slack is None or norm(y - X @ w - slack) <= max(tol, TOLERANCE) * system.size
+            if slacks_settled and system.gap(system.residual(w, slack), w) <= tol:
+                break
         rows = X if batch_size >= len(y) else X[chosen]
         errors = y[chosen] - rows @ w if slack is None else y[chosen] - rows @ w - slack[chosen]
-        return rows.T @ -system.loss.slope(errors)
-
-    def arrived() -> bool:
-        slacks_settled = slack is None or norm(y - X @ w - slack) <= max(tol, TOLERANCE) * system.size
-        return slacks_settled and system.gap(system.residual(w, slack), w) <= tol
-
-    steps = plain_steps(w, system.z0, system.maps.inverse, gradient, lr, decay)
-    between_checks = max(math.ceil(len(y) / batch_size), _STEPS_BETWEEN_CHECKS)
-    for done, chosen in enumerate(_batches(len(y), batch_size, seed)):
-        if tol and done % between_checks == 0 and arrived():
-            break
-        w, z, rate = next(steps)
-        if not (np.abs(errors).max() <= blown and np.isfinite(w.sum())):
+        w, z, rate = plain_step(z, rows.T @ -system.loss.slope(errors), lr, decay, done, system.maps.inverse)
+        if not (norm(errors) <= blown and norm(w) < math.inf):
             return DIVERGED
         if slack is not None and weight is not None:
             slack = slack.copy()
             slack[chosen] += rate * errors / weight
-        yield Step(w, z, slack, chosen, rate)
+        yield Step(Iterate(w, z, slack), chosen, rate)
     return "rounding error stopped it"
-
-
-def _batches(samples: int, batch_size: int, seed: int) -> Iterator[Indices]:
-    random = np.random.default_rng(seed)
-    while True:
-        yield from epoch(samples, batch_size, random)

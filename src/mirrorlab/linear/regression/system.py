@@ -1,19 +1,19 @@
 """A checked system Xw = y with its potential and start, and the certificate of any answer to it."""
 
 import copy
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
 from scipy import optimize, sparse
-from scipy.sparse.linalg import aslinearoperator
 
 from mirrorlab.errors import require
 from mirrorlab.linear._numerics.arrays import Array, Matrix, Vector, norm, same_kind
 from mirrorlab.linear._numerics.features import column_sizes, scaled_columns, stored, typical
 from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.rowspace import EMPTY
-from mirrorlab.linear._numerics.sparse_rows import WideSparseRows, least_squares, row_space
+from mirrorlab.linear._numerics.sparse_rows import WideSparseRows, row_space
+from mirrorlab.linear._numerics.steps import Iterate
 from mirrorlab.linear.regression.losses import SQUARED, Loss
 from mirrorlab.linear.results import CONVERGED, INCONSISTENT, INFEASIBLE, Solution
 from mirrorlab.outcome import DIVERGED, STOPPED_SHORT
@@ -25,14 +25,6 @@ TOLERANCE = 1e-10
 _EXACT = 1e-8
 # `converged` promises 1e-6, and the estimates of the distance get half of that.
 NEAR_LIMIT = 5e-7
-
-
-class Iterate(NamedTuple):
-    """Weights, their dual point and, with a regularization, the samples' slacks. None is written to afterwards."""
-
-    w: Vector
-    z: Vector
-    slack: Vector | None = None
 
 
 class System:
@@ -62,7 +54,8 @@ class System:
     def _set_equations(self, X: Matrix, y: Vector) -> None:
         self.X, self.y, self.rows = X, y, row_space(X, bool(self.regularization))
         sizes = column_sizes(stored(X))
-        self._shares = np.where(sizes > EMPTY * typical(sizes), np.minimum(sizes / typical(sizes), 1), 0)
+        sizes /= typical(sizes)
+        self._shares = np.minimum(sizes, 1) * (sizes > EMPTY)
         self.size = norm(y) or norm(abs(stored(X)) @ np.abs(self.w0)) or 1.0
         # The slacks make any y consistent, which saves sparse rows a least-squares fit.
         as_it_is = self.regularization and isinstance(self.rows, WideSparseRows)
@@ -70,7 +63,8 @@ class System:
         independent = len(self.target) == len(y) and isinstance(X, np.ndarray)
         self.consistent = independent or norm(y - self.rows.loadings @ self.target) <= _EXACT * self.size
         if not self.consistent and self.loss is not SQUARED and len(self.target):
-            self.target = self.rows.whitener @ (y - np.apply_along_axis(self._least_loss, 0, self.misfit()))
+            least = np.apply_along_axis(self.loss.least, 0, self.misfit(), self.rows.column_space(), 1e-14 * self.size)
+            self.target = self.rows.whitener @ (y - least)
 
     def outputs(self) -> list[Self]:
         """The system of each column of y, if they are best solved apart. Otherwise, this one alone."""
@@ -202,22 +196,3 @@ class System:
             size = max(size, self.regularization * norm(slack) * norm(X.data if sparse.issparse(X) else X))
         mismatch = norm(self.maps.inverse(z) - w) / (norm(w) or 1.0)
         return float(np.maximum(norm(stray) / (size or 1.0), mismatch))
-
-    def _least_loss(self, residual: Vector) -> Vector:
-        """From the residual of least squares to that of least loss, by Newton's method."""
-        axes = aslinearoperator(self.rows.column_space())
-        for _ in range(500):
-            roots = np.sqrt(self.loss.curvature(residual) + 1e-8 * self.loss.weight(residual) + 1e-300)
-            weighted = aslinearoperator(sparse.diags_array(roots)) @ axes
-            step = axes @ least_squares(weighted, self.loss.slope(residual) / roots)[0]
-
-            def slope(t: float, residual: Vector = residual, step: Vector = step) -> float:
-                return float(-step @ self.loss.slope(residual - t * step))
-
-            if not slope(0) < 0:
-                break
-            step *= 2.0 if slope(2) <= 0 else optimize.brentq(slope, 0, 2, xtol=1e-300, rtol=1e-6, disp=False)
-            residual = residual - step
-            if norm(step) <= 1e-14 * self.size:
-                break
-        return residual

@@ -83,14 +83,14 @@ class RowSpace:
 def dense_row_space(X: Vector, slacks: bool = False) -> RowSpace:
     """With a rank that the columns' units don't decide, even for a timestamp beside a concentration."""
     rows, sizes = _factored(X, slacks), column_sizes(X)
-    used = np.flatnonzero(sizes > EMPTY * typical(sizes))
-    if len(rows.basis) in (0, min(X.shape)) or sizes.max() < _SPREAD * sizes[used].min():
+    empty = sizes <= EMPTY * typical(sizes)
+    if len(rows.basis) in (0, min(X.shape)) or sizes.max() < _SPREAD * sizes[~empty].min():
         # At q = 10, rounding error of 1e-17 here would give an empty feature a weight of 0.01.
-        rows.basis[:, sizes <= EMPTY * typical(sizes)] = 0
+        rows.basis[:, empty] = 0
         return rows
     del rows
     # Householder's method keeps the digits of every column if it pivots, and meets the largest first.
-    used = used[np.argsort(-sizes[used])]
+    used = np.argsort(-sizes)[: np.sum(~empty)]
     even = _factored(X[:, used] / sizes[used], slacks)
     axes, triangle, order = linalg.qr((even.basis * sizes[used]).T, mode="economic", pivoting=True, overwrite_a=True)
     basis = np.zeros((len(triangle), X.shape[1]))

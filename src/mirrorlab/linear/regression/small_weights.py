@@ -29,7 +29,9 @@ def resolve_small_weights(system: System, point: Iterate, method: Method) -> Ite
     """The limit, from a point that fits. None if the point does not fit, or float64 can't locate the limit."""
     if not system.fits(point):
         return None
-    if system.maps.psi.euclidean:
+    # A square orthonormal basis leaves one fit only, and the gap is the distance from it.
+    only_fit = isinstance(system.rows.basis, np.ndarray) and len(system.target) == len(point.w)
+    if system.maps.psi.euclidean or (only_fit and not system.regularization):
         return point
     if isinstance(system.maps.psi, Spectral) and not system.z0.any():
         # w shares z's singular vectors, so it lies in the row space too, where the equations fix all of it.

@@ -53,9 +53,7 @@ class System:
 
     def _set_equations(self, X: Matrix, y: Vector) -> None:
         self.X, self.y, self.rows = X, y, row_space(X, bool(self.regularization))
-        sizes = column_sizes(stored(X))
-        sizes /= typical(sizes)
-        self._shares = np.minimum(sizes, 1) * (sizes > EMPTY)
+        self._shares: Vector | None = None
         self.size = norm(y) or norm(abs(stored(X)) @ np.abs(self.w0)) or 1.0
         # The slacks make any y consistent, which saves sparse rows a least-squares fit.
         as_it_is = self.regularization and isinstance(self.rows, WideSparseRows)
@@ -101,6 +99,10 @@ class System:
 
     def rounding(self, error: float) -> Vector:
         """Each weight's share of a rounding error in z, which is less where its column is small."""
+        if self._shares is None:
+            sizes = column_sizes(stored(self.X))
+            sizes /= typical(sizes)
+            self._shares = np.minimum(sizes, 1) * (sizes > EMPTY)
         return error * self._shares.reshape(-1, *[1] * (self.y.ndim - 1))
 
     def misfit(self) -> Vector:

@@ -5,7 +5,8 @@ from scipy import linalg
 
 from benchmarks.timing import race, show
 from mirrorlab.linear.scaled_gradient import scaled_gradient
-from mirrorlab.studies.scaled_gradient import Settings, closed_form, draw
+from mirrorlab.studies.scaled_gradient import Settings, draw
+from mirrorlab.studies.scaled_gradient.convergence import closed_form
 
 
 def plain_loop(A: np.ndarray, b: np.ndarray, H: np.ndarray, limit: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.timing import race, show
 from mirrorlab.linear.svm import descend_dual
 from mirrorlab.stats import log_spaced
-from mirrorlab.studies.early_termination import Settings, Split, draw
+from mirrorlab.studies.early_termination.trial import Settings, Split, draw
 
 PENALTY = 1e-5
 

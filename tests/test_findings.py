@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from mirrorlab.findings import Claim, Kind, Verdict, lead_claim
+from mirrorlab.findings import Claim, Kind, Verdict, curve_of, lead_claim, outcome_of
 from mirrorlab.stats import Relation, paired_gap, pool
 
 AHEAD, BEHIND, OPEN = pool([1.0, 1.1, 0.9]), pool([-1.0, -1.1, -0.9]), pool([-9.0, 1.0, 2.0])
@@ -63,3 +63,12 @@ def test_a_measurement_decides_a_claim(arguments, verdict):
 def test_the_weakest_lead_decides_a_claimed_difference(leads, verdict):
     named = {f"in case {index}": lead for index, lead in enumerate(leads)}
     assert lead_claim("It is ahead", named, Kind.EMPIRICAL).verdict == verdict
+
+
+def test_a_curve_has_a_row_for_each_step():
+    assert curve_of([1, 5], a=[0.5, 0.25], b=[2, 3]) == [{"step": 1, "a": 0.5, "b": 2}, {"step": 5, "a": 0.25, "b": 3}]
+
+
+def test_a_run_of_several_fits_is_fitted_only_if_all_are():
+    assert outcome_of([[True, False], [True, True]], "converged") == ("stopped short", "3 of 4 converged")
+    assert outcome_of([True], "converged") == ("fitted", "1 of 1 converged")

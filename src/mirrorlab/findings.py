@@ -2,16 +2,17 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, PositiveFloat
 from pydantic_core import to_json
 
+from mirrorlab.outcome import FITTED, STOPPED_SHORT
 from mirrorlab.stats import Estimate, Relation
 
 SettingsT = TypeVar("SettingsT")
@@ -20,6 +21,7 @@ DataT = TypeVar("DataT")
 # JSON has no NaN or infinity, so they are stored as null. Fields of these two types read null back as NaN.
 Measured = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Array = Annotated[NDArray[np.float64], PlainValidator(lambda values: np.array(values, dtype=float))]
+Curve = list[dict[str, int | Measured]]  # rows of a rising "step" and metrics
 # For a setting that lists the values to try.
 Candidates = Annotated[list[PositiveFloat], Field(min_length=1)]
 
@@ -109,6 +111,16 @@ class Run:
     status: str  # from outcome.py
     reason: str
     curve: Sequence[Mapping[str, int | float | None]] = ()  # rows of a rising integer "step" and metrics
+
+
+def curve_of(steps: Iterable[int], **metrics: Iterable[float]) -> Curve:
+    """A run's curve, from a value of each metric at each step."""
+    return [dict(zip(["step", *metrics], row, strict=True)) for row in zip(steps, *metrics.values(), strict=True)]
+
+
+def outcome_of(reached: ArrayLike, words: str) -> tuple[str, str]:
+    """The status of a run that sums up several fits, and a reason such as "9 of 10 limits were certified"."""
+    return FITTED if np.all(reached) else STOPPED_SHORT, f"{np.count_nonzero(reached)} of {np.size(reached)} {words}"
 
 
 @dataclass(frozen=True)

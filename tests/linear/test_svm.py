@@ -7,7 +7,7 @@ from shipped_studies import settings_of
 
 from mirrorlab.errors import InputError
 from mirrorlab.linear import svm
-from mirrorlab.studies import early_termination as study
+from mirrorlab.studies.early_termination import trial as study
 
 
 def plain_loop(X, y, penalty, recorded):

@@ -1,6 +1,7 @@
 import copy
 import re
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from mirrorlab.errors import InputError
 from mirrorlab.findings import Kind
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.studies import adaptive as study
+from mirrorlab.studies.adaptive.trials import Problems, StackedRuns, best_trial, newton, stochastic
 
 RATES = {"sgd_rates": [2.0], "adagrad_rates": [0.3], "adam_rates": [0.03]}
 SMALL = {"weights": 40, "samples": 8, "batch_size": 8, "steps": 600, "target_loss": 1e-6, **RATES}
@@ -77,10 +79,19 @@ def test_a_batched_run_equals_one_made_alone_with_autograd(small, name):
     assert trial.test_error == pytest.approx(sampled, rel=0.03)
 
 
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.Adam])
+def test_each_rate_of_a_stack_runs_as_it_does_alone(small, kind):
+    problems, rates = study.draw(small[0], [0, 1]), [0.03, 0.3]
+    stack, *alone = (StackedRuns(problems.A, problems.b, each, 1e-16) for each in (rates, rates[:1], rates[1:]))
+    for runs in (stack, *alone):
+        runs.follow(islice(stochastic(kind, 4, runs), 20))
+    torch.testing.assert_close(stack.w, torch.cat([runs.w for runs in alone], 1))
+
+
 def test_newtons_step_is_that_of_the_hessians_pseudo_inverse(small):
     [A], _, _, [[b, _]], _ = study.draw(small[0], [0])
     step = torch.linalg.pinv(A.T @ A, hermitian=True) @ (A.T @ b)
-    [w] = study._newton(study.StackedRuns(A[None], b[None, None], 1, 1e-6), [1.0])
+    [w] = newton(StackedRuns(A[None], b[None, None], [1.0], 1e-6))
     torch.testing.assert_close(w.flatten(), step)
 
 
@@ -88,7 +99,7 @@ def test_newtons_step_is_that_of_the_hessians_pseudo_inverse(small):
 def test_a_step_is_cut_at_its_first_point_with_the_target_loss(seed, exponent, miss):
     random, target = np.random.default_rng(seed), 10**exponent
     A, b = torch.from_numpy(random.standard_normal((3, 7))), torch.from_numpy(random.standard_normal(3))
-    runs, fit = study.StackedRuns(A[None], b[None, None], 1, target), torch.linalg.pinv(A) @ b
+    runs, fit = StackedRuns(A[None], b[None, None], [1.0], target), torch.linalg.pinv(A) @ b
     runs.follow([(1 + miss * target**0.5) * fit.view_as(runs.w)])
     torch.testing.assert_close(runs.stopped_w.flatten(), (1 - target**0.5) * fit, rtol=1e-9, atol=1e-12)
 
@@ -97,10 +108,10 @@ def test_a_step_is_cut_at_its_first_point_with_the_target_loss(seed, exponent, m
 def test_the_rate_is_chosen_on_validation_rows_and_not_by_the_test_error(sign):
     """One candidate errs on a feature that the validation rows lack, and the other errs less, on one that they have."""
     A, held_out, planted = torch.eye(3)[None, :1], torch.eye(3)[None, 1:2], torch.ones(1, 1, 3)
-    problems = study.Problems(A, held_out, planted, planted @ A.mT, torch.ones(3))
-    runs = study.StackedRuns(A, problems.b, 2, 1e-6)
+    problems = Problems(A, held_out, planted, planted @ A.mT, torch.ones(3))
+    runs = StackedRuns(A, problems.b, [0.1, 0.2], 1e-6)
     runs.stopped_w[0, :, 0], runs.steps[0, :, 0] = torch.tensor([[1.0, 1, 9], [1, 2, 1]]), torch.tensor([sign > 0, 1])
-    trial = study._trial(problems, runs, [0.1, 0.2], 0, 0)
+    trial = best_trial(problems, runs, 0, 0)
     assert trial.rate == (0.1 if sign > 0 else 0.2)  # unless the first never reached the target
 
 
@@ -122,8 +133,8 @@ def test_keeping_the_whole_last_step_fails_the_equal_loss_claim(monkeypatch):
 
 def test_rescaling_the_gradient_fails_each_row_space_claim(monkeypatch):
     monkeypatch.setattr(study, "SGD", torch.optim.Adagrad)
-    for method in ("_newton", "_lbfgs"):
-        monkeypatch.setattr(study, method, lambda runs, _: study._stochastic(torch.optim.Adagrad, 8, runs, [0.3]))
+    for method in ("newton", "lbfgs"):
+        monkeypatch.setattr(study, method, lambda runs: stochastic(torch.optim.Adagrad, 8, runs))
     claims = run(sgd_rates=[0.3]).claims
     assert claims[0].holds
     assert [(claim.holds, claim.measured > 0.1) for claim in claims[1:4]] == [(False, True)] * 3

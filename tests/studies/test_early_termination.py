@@ -6,6 +6,7 @@ from mirrorlab.errors import InputError
 from mirrorlab.linear import svm
 from mirrorlab.outcome import FINISHED, STOPPED_SHORT
 from mirrorlab.studies import early_termination as study
+from mirrorlab.studies.early_termination import trial
 
 SMALL = {"samples": 40, "test_samples": 300, "penalty": 1e-3, "iterations": 100_000, "penalties": [0.1, 0.003]}
 
@@ -18,18 +19,18 @@ def test_bad_settings_are_refused(change):
 
 def test_the_rule_keeps_the_best_iterate_and_reads_nothing_after_it_halts():
     iterations, losses = [1, 10, 100, 1000, 10_000], np.array([0.3, 0.2, 0.2, 0.25, 0.0])
-    assert study.stopping_rule(iterations, losses, 100) == (1, 3)
-    assert study.stopping_rule(iterations, losses, 1000) == (4, 4)
+    assert trial.stopping_rule(iterations, losses, 100) == (1, 3)
+    assert trial.stopping_rule(iterations, losses, 1000) == (4, 4)
 
 
 def test_no_choice_depends_on_the_test_data(monkeypatch):
-    def flipped(*arguments, draw=study.draw):
+    def flipped(*arguments, draw=trial.draw):
         train, validation, test = draw(*arguments)
         return train, validation, test._replace(y=-test.y)
 
     settings = settings_of("early_termination", **SMALL)
     honest = study.run(settings, {}, [0, 1]).data.trials
-    monkeypatch.setattr(study, "draw", flipped)
+    monkeypatch.setattr(trial, "draw", flipped)
     for one, other in zip(honest, study.run(settings, {}, [0, 1]).data.trials, strict=True):
         assert (other.stopped.iteration, other.tuned.penalty) == (one.stopped.iteration, one.tuned.penalty)
         assert other.stopped.test_error == pytest.approx(1 - one.stopped.test_error)
@@ -63,7 +64,7 @@ def test_ignoring_the_upper_bound_fails_the_duality_claim(monkeypatch):
 
 
 def test_an_unsolved_reference_is_not_trusted(monkeypatch):
-    monkeypatch.setattr(study, "_REFERENCE_UPDATES", 80)
+    monkeypatch.setattr(trial, "_REFERENCE_UPDATES", 80)
     result = stored_result("early_termination", **SMALL)
     assert len(failed(result)) == 2
     assert result.runs[-1].status == STOPPED_SHORT

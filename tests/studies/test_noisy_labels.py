@@ -12,43 +12,45 @@ from mirrorlab import PNorm
 from mirrorlab.errors import InputError
 from mirrorlab.stats import pool
 from mirrorlab.studies import noisy_labels as study
+from mirrorlab.studies.noisy_labels.tasks import Recipe, corrupt, linear_task, network_task
+from mirrorlab.studies.noisy_labels.training import compare, train
 
 SMALL = {"shares": [0.4], "samples": 400, "hidden": 48, "epochs": 100, "decays": [0.03]}
 SMALL |= {"loss_weights": [0.05], "linear_loss_weights": [0.3], "linear_epochs": 400}
+RECIPE = Recipe(epochs=3, batch_size=100, lr=0.5, momentum=0.0)
 
 
 def test_the_stated_share_of_labels_changes():
     for labels in (torch.arange(200) % 10, torch.arange(200.0)):
-        assert (study.corrupt(labels, 0.3, np.random.default_rng(0)) != labels).sum() == 60
+        assert (corrupt(labels, 0.3, np.random.default_rng(0)) != labels).sum() == 60
 
 
 def test_only_the_test_labels_are_clean():
-    task = study.network_task(settings_of("noisy_labels", shares=[0, 0.4]), [0])
+    task = network_task([0, 0.4], [0], 500, 128, RECIPE)
     wrong = [(split.labels[0] != split.labels[1]).double().mean() for split in (task.train, task.validation, task.test)]
     assert wrong == [0.4, 0.4, 0]
 
 
 def test_rmd_and_weight_decay_both_reach_scikit_learns_ridge():
-    task = study.linear_task(settings_of("noisy_labels", **SMALL), [0, 1])
+    task = linear_task([0.4], [0, 1], epochs=400)
     ridge = Ridge(alpha=2, fit_intercept=False).fit(task.train.inputs[1], task.train.labels[1]).coef_
     for setting in ({"loss_weight": 0.5}, {"decay": 0.02}):
-        [w] = study.train(task, PNorm(2), **setting).weights
+        [w] = train(task, PNorm(2), **setting).weights
         np.testing.assert_allclose(w[1, 0], ridge, atol=1e-8)
     assert study.ridge_distance(task.train, w, 0.5) < 1e-7 < 0.01 < study.ridge_distance(task.train, w, 0.6)
 
 
 @pytest.mark.parametrize("setting", [{}, {"decay": 0.1}, {"loss_weight": 0.01}])
 def test_a_network_trains_in_a_stack_as_it_does_alone(setting):
-    settings = settings_of("noisy_labels", **SMALL | {"epochs": 3})
-    stack, alone = (study.train(study.network_task(settings, seeds), PNorm(2), **setting) for seeds in ([0, 1], [1]))
+    stack, alone = (train(network_task([0.4], seeds, 400, 48, RECIPE), PNorm(2), **setting) for seeds in ([0, 1], [1]))
     torch.testing.assert_close([w[1:] for w in stack.weights], alone.weights)
 
 
 def test_the_test_labels_choose_nothing():
-    task = study.linear_task(settings_of("noisy_labels", **SMALL | {"linear_epochs": 50}), [0, 1])
+    task = linear_task([0.4], [0, 1], epochs=50)
     choices = []
     for test in (task.test, task.test._replace(labels=-task.test.labels)):
-        [found], _ = study.compare(task._replace(test=test), "l2", PNorm(2), [0.4], [0.1, 10], [0.001, 0.1])
+        [found], _ = compare(task._replace(test=test), "l2", PNorm(2), [0.4], [0.1, 10], [0.001, 0.1])
         choices.append([method.chosen for method in found.methods.values()])
     assert choices[0] == choices[1]
 

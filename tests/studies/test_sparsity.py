@@ -5,8 +5,8 @@ import torch
 from shipped_studies import drawn_section, settings_of, stored_result
 
 from mirrorlab.errors import InputError
-from mirrorlab.studies.sparsity import Trainer
 from mirrorlab.studies.sparsity.pruning import Pruning
+from mirrorlab.studies.sparsity.trainer import Trainer
 
 TINY = {"train": {"epochs": 1, "batch_size": 350}, "sparsities": [0.9, 0.5]}
 

@@ -18,7 +18,7 @@ from mirrorlab.linear.theorems import (
     into_domain,
     step_bound,
 )
-from mirrorlab.studies import theorems as study
+from mirrorlab.studies.theorems import convergence, identity
 
 FAMILIES = [PNorm(1.1), PNorm(10), Hypentropy(0.1), Entropy(), Entropy(True), ElasticNet(1), Quadratic(condition=10)]
 SMALL = {"weights": 30, "samples": 5, "identity_steps": 20, "rate_factors": [0.5, 3.0], "epochs": 200}
@@ -40,7 +40,7 @@ class WrongMirror(Potential):
 
 
 def trajectories(psi):
-    return study.linear_trajectory(psi, "huber", 30, 0), study.network_trajectory(psi, 30, 0)
+    return identity.linear_trajectory(psi, "huber", 30, 0), identity.network_trajectory(psi, 30, 0)
 
 
 def errors(psi, run, reference):
@@ -57,10 +57,10 @@ def test_the_identity_on_a_step_worked_by_hand():
         assert errors(PNorm(2), run, points.new_tensor([2.0])) == pytest.approx(error)
 
 
-@given(st.sampled_from(FAMILIES), st.sampled_from(list(study.LOSSES)), st.integers(0, 999))
+@given(st.sampled_from(FAMILIES), st.sampled_from(list(identity.LOSSES)), st.integers(0, 999))
 def test_the_identity_holds_for_any_reference(psi, loss, seed):
     reference = torch.from_numpy(into_domain(psi, np.random.default_rng([seed, 2]).standard_normal(40)))
-    for run, _ in (study.linear_trajectory(psi, loss, 8, seed), study.network_trajectory(psi, 8, seed)):
+    for run, _ in (identity.linear_trajectory(psi, loss, 8, seed), identity.network_trajectory(psi, 8, seed)):
         assert errors(psi, run, reference).max() < IDENTITY_TOLERANCE
 
 
@@ -85,7 +85,7 @@ def test_a_wrong_start_breaks_the_first_step_alone():
 
 def test_the_elastic_nets_zeros_need_the_stored_dual():
     psi = ElasticNet(1)
-    run, reference = study.linear_trajectory(psi, "squared", 100, 0)
+    run, reference = identity.linear_trajectory(psi, "squared", 100, 0)
     assert (run.weights == 0).any()
     assert errors(psi, run, reference).max() < IDENTITY_TOLERANCE
     assert errors(psi, run._replace(duals=psi.mirror(run.weights)), reference).min() > 1e-5
@@ -109,15 +109,15 @@ def test_the_step_bound_in_closed_form():
 
 
 def test_the_euclidean_iteration_converges_beyond_the_bound_up_to_twice_it():
-    sweep = study.sweep_rates(PNorm(2), False, settings_of("theorems", rate_factors=[0.9, 1.9, 2.1]), 0)
+    sweep = convergence.sweep_rates(PNorm(2), [0.9, 1.9, 2.1], 500, near=False, seed=0)
     assert sweep.bound == pytest.approx(1)
     outcomes = [(run.within, run.status) for run in sweep.runs]
     assert outcomes == [(True, "fitted"), (False, "fitted"), (False, "diverged")]
 
 
 def test_a_shortened_sweep_ends_at_the_same_first_failure():
-    settings = settings_of("theorems", rate_factors=[0.9, 1.9, 2.1, 4.0])
-    whole, short = (study.sweep_rates(PNorm(2), False, settings, 0, whole).runs for whole in (True, False))
+    factors = [0.9, 1.9, 2.1, 4.0]
+    whole, short = (convergence.sweep_rates(PNorm(2), factors, 500, False, 0, whole).runs for whole in (True, False))
     assert [run.status for run in short] == [run.status for run in whole[:3]] == ["fitted", "fitted", "diverged"]
 
 
@@ -133,20 +133,22 @@ def test_the_study_sees_a_solver_that_takes_a_wrong_start(monkeypatch):
     def shifted(X, y, psi, w0, **options):
         return solve(X, y, psi, 0.001 + (np.zeros(X.shape[1]) if w0 is None else w0), **options)
 
-    monkeypatch.setattr(study, "solve", shifted)
+    for module in (identity, convergence):
+        monkeypatch.setattr(module, "solve", shifted)
     result = stored_result("theorems", ["l2"], **SMALL)
     assert verdicts(result)[:7] == [True] * 4 + [False] * 3
     assert drawn_section(result).finding.startswith("4 of 7 checks")
 
 
 def test_the_study_sees_a_solver_and_an_optimizer_with_a_wrong_mirror_map(monkeypatch):
-    monkeypatch.setattr(study, "solve", lambda X, y, _, w0, **options: solve(X, y, PNorm(2.99), w0, **options))
-    monkeypatch.setattr(study, "SMD", lambda params, lr, _: SMD(params, lr, PNorm(2.99)))
+    for module in (identity, convergence):
+        monkeypatch.setattr(module, "solve", lambda X, y, _, w0, **options: solve(X, y, PNorm(2.99), w0, **options))
+    monkeypatch.setattr(identity, "SMD", lambda params, lr, _: SMD(params, lr, PNorm(2.99)))
     assert verdicts(stored_result("theorems", ["l3"], **SMALL))[:7] == [False] * 7
 
 
 def test_the_study_sees_a_bound_that_is_too_generous(monkeypatch):
-    monkeypatch.setattr(study, "step_bound", lambda *arguments: 2.5 * step_bound(*arguments))
+    monkeypatch.setattr(convergence, "step_bound", lambda *arguments: 2.5 * step_bound(*arguments))
     assert verdicts(stored_result("theorems", ["l2"], **SMALL | {"rate_factors": [0.9]}))[:7] == [True] * 6 + [False]
 
 

@@ -50,22 +50,16 @@ def claims_sections(studies: ClaimsByStudy) -> list[Section]:
 
 
 def _table(kind: Kind, claims: Iterable[tuple[str, Claim]]) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            study,
-            _statement(claim),
-            "FAILS" if claim.verdict == Verdict.FAILS else str(claim.verdict),
-            Number(claim.measured),
-            Number(claim.tolerance, flag="a lower bound" if claim.at_least else ""),
-        ]
-        for study, claim in claims
-    ]
+    header = ["Study", "Claim", "Verdict", "Measured", "Tolerance"]
     note = f"{_TITLES[kind]}. One with a tolerance, which is our choice, holds if its measurement is within that."
     if kind == Kind.THEOREM:
         note += " These are proved, so a check that fails points to a fault in the code, or to too short a run."
-    return Table(f"claims_{kind.name.lower()}", ["Study", "Claim", "Verdict", "Measured", "Tolerance"], rows, note)
+    return Table(f"claims_{kind.name.lower()}", header, [_row(*pair) for pair in claims], note)
 
 
-def _statement(claim: Claim) -> str:
+def _row(study: str, claim: Claim) -> list[Cell]:
     source = f" [{claim.source}]" if claim.source else ""
-    return f"{claim.claim.rstrip('.')}{source}. {claim.evidence}".rstrip()
+    statement = f"{claim.claim.rstrip('.')}{source}. {claim.evidence}".rstrip()
+    verdict = "FAILS" if claim.verdict == Verdict.FAILS else str(claim.verdict)
+    tolerance = Number(claim.tolerance, flag="a lower bound" if claim.at_least else "")
+    return [study, statement, verdict, Number(claim.measured), tolerance]

@@ -1,7 +1,7 @@
 """What every figure shares."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,16 +47,27 @@ def shade(index: int, count: int) -> str:
     return str(0.75 * index / max(count - 1, 1))
 
 
-def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], **options: Any) -> None:
-    """One legend above all the panels, from each label's line style."""
-    keys = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(keys, list(styles), loc="outside upper center", frameon=False, **{"ncols": len(keys), **options})
+def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]] | None = None, **options: Any) -> None:
+    """One legend above all the panels, from each label's line style or else from the first panel's labelled lines."""
+    lines, labels = figure.axes[0].get_legend_handles_labels()
+    if styles is not None:
+        lines, labels = [Line2D([], [], **style) for style in styles.values()], list(styles)
+    figure.legend(lines, labels, loc="outside upper center", frameon=False, **{"ncols": len(lines), **options})
 
 
-def histogram(panel: Axes, weights: ArrayLike, color: str, largest: float | None = None) -> None:
-    """Of the weights' sizes, from 0 to `largest` or else to their own largest."""
+def histogram(panel: Axes, weights: ArrayLike | None, color: str, largest: float | None = None) -> None:
+    """Of the weights' sizes, from 0 to `largest` or else to their own largest. A run that diverged has no weights."""
+    if weights is None:
+        return mark_empty(panel)
     sizes = np.abs(weights)
     panel.stairs(*np.histogram(sizes, 40, (0, largest or sizes.max() or 1)), fill=True, color=color)
+
+
+def name_columns(panels: NDArray[Any], titles: Iterable[str], xlabel: str, **style: Any) -> None:
+    """A title above each column of a grid, and the same label below."""
+    for top, bottom, title in zip(panels[0], panels[-1], titles, strict=True):
+        top.set_title(title, fontsize=10, **style)
+        bottom.set_xlabel(xlabel)
 
 
 def mark_empty(panel: Axes, text: str = "diverged") -> None:

@@ -3,9 +3,9 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from joblib import Parallel, cpu_count, delayed
@@ -21,13 +21,12 @@ from mirrorlab.report.spreadsheet import write_table
 _PLATES_PER_WORKER = 6
 
 
-@dataclass(frozen=True)
-class _Numbered:
+class _Numbered(NamedTuple):
     """A part as the template needs it."""
 
     part: Part
-    label: str = ""  # such as "Figure 3"
-    links: dict[str, str] = field(default_factory=dict)  # such as "PDF": "figures/loss.pdf"
+    label: str  # such as "Figure 3"
+    links: dict[str, str]  # such as "PDF": "figures/loss.pdf"
 
 
 def write_page(path: Path, title: str, intro: str, sections: Sequence[Section], export: bool = True) -> None:
@@ -63,7 +62,7 @@ def write_page(path: Path, title: str, intro: str, sections: Sequence[Section], 
 def _numbered(part: Part, used: Counter[str], export: bool) -> _Numbered:
     """`used` counts the figures, the tables and the names of files so far."""
     if not isinstance(part, Plate | Slider | Table):
-        return _Numbered(part)
+        return _Numbered(part, "", {})
     kind = "Table" if isinstance(part, Table) else "Figure"
     stem = f"{kind.lower()}s/{part.name}"
     used.update([kind, stem])

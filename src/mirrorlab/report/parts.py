@@ -1,6 +1,6 @@
 """What a section of a report is made of. All text is plain: the page escapes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -31,6 +31,10 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+
+    @classmethod
+    def from_columns(cls, name: str, columns: Mapping[str, Sequence[Cell]], note: str = "") -> "Table":
+        return cls(name, list(columns), list(zip(*columns.values(), strict=True)), note)
 
     @property
     def footnote(self) -> str:

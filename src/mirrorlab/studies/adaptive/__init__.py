@@ -1,27 +1,30 @@
-"""SGD against Adagrad, Adam, Newton and L-BFGS on overparameterized least squares, at equal training loss."""
+"""SGD against Adagrad, Adam, Newton and L-BFGS on overparameterized least squares, at equal training loss.
+
+`trials` runs the optimizers and measures where they stop.
+"""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
-from torch.optim import LBFGS, SGD, Adagrad, Adam
+from torch.optim import SGD, Adagrad, Adam
 
 from mirrorlab.errors import require
-from mirrorlab.findings import GISELSSON, Candidates, Claim, Findings, Kind, Measured, Run, lead_claim
+from mirrorlab.findings import GISELSSON, Candidates, Claim, Findings, Kind, Run, lead_claim
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
 from mirrorlab.stats import paired_gap
+from mirrorlab.studies.adaptive.trials import Problems, StackedRuns, Trial, best_trial, lbfgs, newton, stochastic
 
 # Which geometry generalizes depends on the weights behind the labels, so the same rows get labels of two kinds.
 TRUTHS = ("even weights", "even effects")
-# Test errors within this share count as equal. StackedRuns with one limit still differ a little at a finite loss, and
+# Test errors within this share count as equal. Runs with one limit still differ a little at a finite loss, and
 # enough seeds would make that significant.
 SAME = 0.01
 _MOST_ENTRIES = 10**7
@@ -45,19 +48,6 @@ class Settings:
         require(self.batch_size <= self.samples, "batch_size", self.batch_size, "at most samples")
         entries = self.weights * (self.samples + self.validation_samples)
         require(entries <= _MOST_ENTRIES, "weights × all samples", entries, f"at most {_MOST_ENTRIES:,}")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One seed, at the rate with the least validation error. It has no measurements if no rate reached the target."""
-
-    status: str
-    rate: Measured = math.nan
-    steps: Measured = math.nan
-    training_loss: Measured = math.nan
-    norm: Measured = math.nan  # over that of the least-norm fit
-    off_row_space: Measured = math.nan
-    test_error: Measured = math.nan  # the expected squared error on a new row, over that of predicting zero
 
 
 @dataclass(frozen=True)
@@ -86,62 +76,19 @@ class Data:
     cells: list[Method]  # SGD's come first
 
 
-class Problems(NamedTuple):
-    """The data of all the seeds, which the first axis counts."""
-
-    A: Tensor
-    held_out: Tensor
-    planted: Tensor  # (seed, truth, feature)
-    b: Tensor  # (seed, truth, row)
-    scales: Tensor  # of the features, the same for every seed
-
-
-class StackedRuns:
-    """An optimizer's runs from zero, indexed by (seed, rate, truth). Each stops where its loss equals the target."""
-
-    def __init__(self, A: Tensor, b: Tensor, rates: int, target: float) -> None:
-        self.A, self.b = A, b[:, None]
-        self.goal = target * self.b.square().sum(-1)
-        self.w = A.new_zeros(len(A), rates, b.shape[1], A.shape[-1])
-        self.residual = self._residual(self.w)
-        self.stopped_w = self.w.clone()
-        self.steps = torch.zeros(self.w.shape[:-1], dtype=torch.int64)  # 0 until the run reaches the target
-        self.diverged = torch.zeros_like(self.steps, dtype=torch.bool)
-
-    def _residual(self, w: Tensor) -> Tensor:
-        return (w.flatten(1, 2) @ self.A.mT).unflatten(1, w.shape[1:3]) - self.b
-
-    def follow(self, iterates: Iterator[Tensor]) -> None:
-        """Take these iterates until every run has reached the target, inside a step that is cut short, or diverged."""
-        for step, w in enumerate(iterates, 1):
-            residual = self._residual(w)
-            loss = residual.square().sum(-1)
-            arrived = (loss <= self.goal) & (self.steps == 0)
-            if arrived.any():
-                # The loss is quadratic along the step. Measuring back from its end avoids cancellation.
-                back = self.residual - residual
-                curve, slope, slack = back.square().sum(-1), (back * residual).sum(-1), self.goal - loss
-                share = ((slope.square() + curve * slack).sqrt() - slope) / curve
-                self.stopped_w[arrived] = w.lerp(self.w, share[..., None])[arrived]
-                self.steps[arrived] = step
-            self.w, self.residual, self.diverged = w, residual, ~loss.isfinite()
-            if ((self.steps > 0) | self.diverged).all():
-                return
-
-
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
     problems, methods = draw(settings, seeds), []
     for name, rates, iterates in (
-        ("SGD", settings.sgd_rates, partial(_stochastic, SGD, settings.batch_size)),
-        ("Adagrad", settings.adagrad_rates, partial(_stochastic, Adagrad, settings.batch_size)),
-        ("Adam", settings.adam_rates, partial(_stochastic, Adam, settings.batch_size)),
-        ("Newton", [1.0], _newton),
-        ("L-BFGS", [1.0], _lbfgs),
+        ("SGD", settings.sgd_rates, partial(stochastic, SGD, settings.batch_size)),
+        ("Adagrad", settings.adagrad_rates, partial(stochastic, Adagrad, settings.batch_size)),
+        ("Adam", settings.adam_rates, partial(stochastic, Adam, settings.batch_size)),
+        ("Newton", [1.0], newton),
+        ("L-BFGS", [1.0], lbfgs),
     ):
-        runs = StackedRuns(problems.A, problems.b, len(rates), settings.target_loss)
-        runs.follow(islice(iterates(runs, rates), settings.steps))
+        runs = StackedRuns(problems.A, problems.b, rates, settings.target_loss)
+        runs.follow(islice(iterates(runs), settings.steps))
         for index, truth in enumerate(TRUTHS):
-            trials = [_trial(problems, runs, rates, seed, index) for seed in range(len(seeds))]
+            trials = [best_trial(problems, runs, seed, index) for seed in range(len(seeds))]
             methods.append(Method(name, truth, trials))
     return Findings([_summary(method) for method in methods], _claims(methods, settings.target_loss), Data(methods))
 
@@ -155,70 +102,6 @@ def draw(settings: Settings, seeds: Sequence[int]) -> Problems:
     planted = normal[:, :1] * torch.stack([torch.ones_like(scales), 1 / (scales * math.sqrt(settings.weights))])
     A, held_out = (normal[:, 1:] * scales).tensor_split([settings.samples], dim=1)
     return Problems(A.contiguous(), held_out, planted, planted @ A.mT, scales)
-
-
-def _stochastic(
-    kind: type[SGD | Adagrad | Adam], batch_size: int, runs: StackedRuns, rates: list[float]
-) -> Iterator[Tensor]:
-    """These optimizers treat each weight alone, so one instance can run every seed, rate and truth."""
-    weights = [w.clone() for w in runs.w.unbind(1)]
-    optimizer = kind([{"params": [w], "lr": rate} for w, rate in zip(weights, rates, strict=True)])
-    # The rows are drawn independently, so the seeds lose nothing by sharing one order of batches.
-    order = torch.Generator().manual_seed(0)
-    while True:
-        rows = torch.randperm(runs.A.shape[1], generator=order)[:batch_size]
-        gradients = runs.residual.index_select(-1, rows).flatten(1, 2) @ runs.A.index_select(1, rows) / batch_size
-        for w, gradient in zip(weights, gradients.view_as(runs.w).unbind(1), strict=True):
-            w.grad = gradient
-        optimizer.step()
-        yield torch.stack(weights, 1)
-
-
-def _newton(runs: StackedRuns, rates: list[float]) -> Iterator[Tensor]:
-    """The Hessian AᵀA is singular. Its pseudo-inverse times the gradient is A⁺(Aw − b), and one such step fits."""
-    yield runs.w - runs.residual @ torch.linalg.pinv(runs.A).mT[:, None]
-
-
-def _lbfgs(runs: StackedRuns, rates: list[float]) -> Iterator[Tensor]:
-    """L-BFGS mixes all of its weights, so each run has an optimizer of its own."""
-
-    def iterates(A: Tensor, b: Tensor) -> Iterator[Tensor]:
-        w = A.new_zeros(A.shape[1])
-        optimizer = LBFGS(
-            [w], max_iter=1, max_eval=25, tolerance_grad=0, tolerance_change=0, line_search_fn="strong_wolfe"
-        )
-
-        def loss() -> Tensor:
-            residual = A @ w - b
-            w.grad = residual @ A
-            return residual @ residual / 2
-
-        while True:
-            optimizer.step(loss)
-            yield w
-
-    each = [iterates(A, b) for A, [labels] in zip(runs.A, runs.b, strict=True) for b in labels]
-    for weights in zip(*each, strict=True):
-        yield torch.stack(weights).view_as(runs.w)
-
-
-def _trial(problems: Problems, runs: StackedRuns, rates: list[float], seed: int, truth: int) -> Trial:
-    candidates, steps = runs.stopped_w[seed, :, truth], runs.steps[seed, :, truth]
-    if not steps.any():
-        return Trial(DIVERGED if runs.diverged[seed, :, truth].all() else STOPPED_SHORT)
-    A, b, planted, scales = problems.A[seed], problems.b[seed, truth], problems.planted[seed, truth], problems.scales
-    validation = ((candidates - planted) @ problems.held_out[seed].T).norm(dim=1)
-    best = int(validation.where(steps > 0, math.inf).argmin())
-    w, inverse = candidates[best], torch.linalg.pinv(A)
-    return Trial(
-        FITTED,
-        rates[best],
-        int(steps[best]),
-        training_loss=float((A @ w - b).norm() / b.norm()) ** 2,
-        norm=float(w.norm() / (inverse @ b).norm()),
-        off_row_space=float((w - inverse @ (A @ w)).norm() / w.norm()),
-        test_error=float((scales * (w - planted)).norm() / (scales * planted).norm()) ** 2,
-    )
 
 
 def _summary(method: Method) -> Run:

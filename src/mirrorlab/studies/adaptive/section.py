@@ -8,11 +8,12 @@ import numpy as np
 from mirrorlab.findings import StudyResult
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Mean, Number, listed
-from mirrorlab.report.drawing import BLACK, BROWN, grid
+from mirrorlab.report.drawing import BLACK, BROWN, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import mean_cell
 from mirrorlab.stats import paired_gap, pool
-from mirrorlab.studies.adaptive import SAME, TRUTHS, Data, Method, Settings, Trial
+from mirrorlab.studies.adaptive import SAME, TRUTHS, Data, Method, Settings
+from mirrorlab.studies.adaptive.trials import Trial
 
 _MEASURES: dict[str, Callable[[Trial], float]] = {
     "‖x‖ / least norm": lambda trial: trial.norm,
@@ -70,7 +71,7 @@ def _plate(groups: list[list[Method]]) -> Plate:
         panel.set_xlabel(label)
     names = [method.optimizer for method in groups[0]]
     panels[0].set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    legend(figure)
     caption = (
         f"Means and 95% intervals over the seeds ({len(groups[0][0].trials)}). Test error is the expected squared "
         "error on a new row, over that of predicting zero. A method that missed the target in any seed is not drawn."

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from mirrorlab.errors import require
-from mirrorlab.findings import Claim, Findings, Kind, Run, lead_claim
+from mirrorlab.findings import Claim, Findings, Kind, Run, lead_claim, outcome_of
 from mirrorlab.linear import complete
-from mirrorlab.outcome import FITTED, STOPPED_SHORT
+from mirrorlab.linear.theorems import relative_distance
 from mirrorlab.potentials import ElasticNet, Potential, Spectral
 from mirrorlab.stats import Estimate, paired_gap, pool
 from mirrorlab.studies.completion.theorem import Check, check_completion, check_regression, draw
@@ -45,12 +45,9 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
     spectral[THRESHOLDING] = Spectral(ElasticNet(settings.threshold))
     runs, errors = [], {}
     for name, psi in (spectral | {NUCLEAR: None}).items():
-        errors[name] = table = np.array(
-            [[_error(psi, settings, share, seed) for seed in seeds] for share in settings.shares]
-        )
-        status = FITTED if np.isfinite(table).all() else STOPPED_SHORT
-        reason = f"{np.isfinite(table).sum()} of {table.size} limits were certified"
-        runs.append(Run(name, {"potential": name}, {"error": table.mean()}, status, reason))
+        table = np.array([[_error(psi, settings, share, seed) for seed in seeds] for share in settings.shares])
+        errors[name], outcome = table, outcome_of(np.isfinite(table), "limits were certified")
+        runs.append(Run(name, {"potential": name}, {"error": table.mean()}, *outcome))
 
     # SMD needs steps in proportion to λ, so the theorem is checked at a small one.
     spectral[THRESHOLDING] = Spectral(ElasticNet(settings.theorem_threshold))
@@ -70,7 +67,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
 def _error(psi: Spectral | None, settings: Settings, share: float, seed: int) -> float:
     truth, known = draw(settings.size, settings.rank, share, seed)
     found = complete(np.where(known, truth, np.nan), psi, tol=1e-4)
-    return float(np.linalg.norm(found.w - truth) / np.linalg.norm(truth)) if found.converged else np.nan
+    return relative_distance(found.w, truth) if found.converged else np.nan
 
 
 def _theorem(checks: list[Check]) -> Claim:

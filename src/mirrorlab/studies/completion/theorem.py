@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mirrorlab.findings import Measured
 from mirrorlab.linear import Solution, complete, project
 from mirrorlab.linear.problems import Vector
+from mirrorlab.linear.theorems import relative_distance
 from mirrorlab.optim import SMD
 from mirrorlab.potentials import Spectral
 
@@ -20,12 +21,9 @@ class Check:
     problem: str
     potential: str
     steps: int
-    finished: bool
-    """SMD fitted the data, and the limit was certified."""
-    distance: Measured
-    """From SMD's weights to the limit, relative to the limit's size."""
-    from_euclidean: Measured
-    """The same from the limit to gradient descent's, which shows that the fits are many."""
+    finished: bool  # SMD fitted the data, and the limit was certified
+    distance: Measured  # from SMD's weights to the limit, relative to the limit's size
+    from_euclidean: Measured  # the same from gradient descent's limit, which shows that the fits are many
 
 
 def draw(size: int, rank: int, share: float, seed: int) -> tuple[Vector, NDArray[np.bool_]]:
@@ -62,12 +60,10 @@ def _train(
     w = torch.tensor(start, requires_grad=True)
     optimizer = SMD([w], float(1 / np.linalg.norm(responses.reshape(A.shape) @ A.T, 2)), psi)
     weights, rng, steps = w.detach().numpy(), np.random.default_rng(seed), 0
-    while (
-        misfit := np.linalg.norm(residual := A @ weights.ravel() - b) / np.linalg.norm(b)
-    ) > _FITTED and steps < most:
-        w.grad = torch.from_numpy(((rng.random(len(b)) < 0.5) * residual @ A).reshape(start.shape))
+    while (misfit := relative_distance(outputs := A @ weights.ravel(), b)) > _FITTED and steps < most:
+        w.grad = torch.from_numpy(((rng.random(len(b)) < 0.5) * (outputs - b) @ A).reshape(start.shape))
         optimizer.step()
         steps += 1
     euclidean = start + np.linalg.lstsq(A, b - A @ start.ravel())[0].reshape(start.shape)
-    distances = (float(np.linalg.norm(other - limit.w) / np.linalg.norm(limit.w)) for other in (weights, euclidean))
-    return Check(problem, name, steps, bool(misfit <= _FITTED) and limit.converged, *distances)
+    distances = (relative_distance(other, limit.w) for other in (weights, euclidean))
+    return Check(problem, name, steps, misfit <= _FITTED and limit.converged, *distances)

@@ -12,7 +12,8 @@ from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Slider, Table
 from mirrorlab.report.spread import band, mean_cell
 from mirrorlab.stats import paired_gap
-from mirrorlab.studies.early_termination import Data, Picture, Settings, Trial
+from mirrorlab.studies.early_termination import Data
+from mirrorlab.studies.early_termination.trial import Picture, Settings, Trial
 
 _CLASSES = ("0.4", BROWN)
 _SLIDES = {1: 6.6e-1, 10: 1.1e-1, 100: 7.8e-3, 10**3: 3.7e-4, 10**4: 5.3e-5, 10**5: 5.5e-6, 10**6: 3.4e-7}  # residuals

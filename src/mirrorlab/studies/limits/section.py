@@ -6,7 +6,7 @@ from mirrorlab.findings import StudyResult
 from mirrorlab.labels import label
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Number
-from mirrorlab.report.drawing import colour, grid, histogram, mark_empty
+from mirrorlab.report.drawing import colour, grid, histogram
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.limits import ARRIVED, PUBLISHED, SAMPLES, SOLVE, Data, Ending, Settings, misses
 
@@ -52,10 +52,7 @@ def _histograms(data: Data, labels: list[str]) -> Plate:
         largest = max((np.abs(end.weights).max() for end in methods.values() if end.weights is not None), default=1)
         for panel, (method, end) in zip(row, methods.items(), strict=True):
             panel.set_title(f"{title}\n{method}: {_outcome(end)}", fontsize=10)
-            if end.weights is None:
-                mark_empty(panel)
-            else:
-                histogram(panel, end.weights, colour(name), largest)
+            histogram(panel, end.weights, colour(name), largest)
         row[0].set_ylabel("weights")
     for panel in panels[-1]:
         panel.set_xlabel("|w|")

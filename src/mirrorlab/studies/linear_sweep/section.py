@@ -2,9 +2,9 @@
 
 from matplotlib.axes import Axes
 
-from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import Number, listed
-from mirrorlab.report.drawing import FAILURE, colour, grid, histogram, legend, mark_empty, shade
+from mirrorlab.report.drawing import FAILURE, colour, grid, histogram, legend, mark_empty, name_columns, shade
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.linear_sweep import Cell
 from mirrorlab.studies.linear_sweep.results import LinearResults
@@ -34,12 +34,11 @@ def _losses(results: LinearResults) -> Table:
 
 
 def _weights_by_potential(results: LinearResults) -> Plate:
-    figure, [panels] = grid(1, len(results.sweeps), 2.6)
-    for panel, (name, cell) in zip(panels, results.compared.items(), strict=True):
+    figure, panels = grid(1, len(results.sweeps), 2.6)
+    for panel, (name, cell) in zip(panels.flat, results.compared.items(), strict=True):
         _histogram(panel, cell, colour(name))
-        panel.set_title(results.label(name), fontsize=10, pad=14)
-        panel.set_xlabel("|w|")
-    panels[0].set_ylabel("weights")
+    name_columns(panels, map(results.label, results.sweeps), "|w|", pad=14)
+    panels[0, 0].set_ylabel("weights")
     caption = (
         f"The sizes of the final weights, from the same data and start (n = {_samples(results)}). Near zero means "
         "below a tenth of the root mean square. A run that stopped short is not at the fit that theory predicts."
@@ -61,18 +60,17 @@ def _curves_by_potential(results: LinearResults) -> Plate:
 
 
 def _curves_by_ratio(results: LinearResults) -> Plate:
-    figure, [panels] = grid(1, len(results.sweeps), 3.6, sharey=True)
+    figure, panels = grid(1, len(results.sweeps), 3.6, sharey=True)
     columns = _columns(results)
     shades = [shade(index, len(columns)) for index in range(len(columns))]
-    for panel, name in zip(panels, results.sweeps, strict=True):
+    for panel, name in zip(panels.flat, results.sweeps, strict=True):
         for cell, color in zip(results.cells(name), shades, strict=True):
             _curve(panel, cell, color)
-        panel.set_title(results.label(name), fontsize=10)
-        panel.set_xlabel("iteration")
         if lost := [_ratio(cell) for cell in results.cells(name) if cell.status == DIVERGED]:
             mark_empty(panel, "\n".join(["diverged:", *lost]))
     legend(figure, {_ratio(cell): {"color": color} for cell, color in zip(columns, shades, strict=True)})
-    panels[0].set_ylabel(_LOSS)
+    name_columns(panels, map(results.label, results.sweeps), "iteration")
+    panels[0, 0].set_ylabel(_LOSS)
     caption = "Learning curves by ratio ν = weights / samples. Only a solid curve has reached an exact fit."
     return Plate("linear_curves_by_ratio", figure, caption)
 
@@ -84,9 +82,7 @@ def _weights_by_ratio(results: LinearResults) -> Plate:
         row[0].set_ylabel(results.label(name))
         for panel, cell in zip(row, results.cells(name), strict=True):
             _histogram(panel, cell, colour(name))
-    for top, bottom, cell in zip(panels[0], panels[-1], columns, strict=True):
-        top.set_title(_ratio(cell), fontsize=10, pad=14)
-        bottom.set_xlabel("|w|")
+    name_columns(panels, map(_ratio, columns), "|w|", pad=14)
     caption = (
         "Final |w| by potential (rows) and ratio (columns). Each panel has its own axes: compare the shapes down a "
         "column, and the sizes along a row, where a smaller ν means more equations to satisfy."
@@ -101,12 +97,9 @@ def _curve(panel: Axes, cell: Cell, color: str, label: str = "") -> None:
 
 
 def _histogram(panel: Axes, cell: Cell, color: str) -> None:
-    if cell.status == DIVERGED:
-        mark_empty(panel)
-        return
-    histogram(panel, cell.weights, color)
+    histogram(panel, cell.weights or None, color)
     panel.locator_params(nbins=3)
-    if cell.status != FITTED:
+    if cell.status == STOPPED_SHORT:
         panel.text(1, 1, cell.status, transform=panel.transAxes, ha="right", va="bottom", fontsize=9, color=FAILURE)
 
 

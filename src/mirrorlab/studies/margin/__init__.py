@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 from typing import Annotated
 
@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from mirrorlab.errors import require
-from mirrorlab.findings import Array, Claim, Findings, Kind, Measured, Run, Verdict
+from mirrorlab.findings import Array, Claim, Curve, Findings, Kind, Measured, Run, Verdict, curve_of
 from mirrorlab.linear import Separator, classify, max_margin
 from mirrorlab.linear.problems import Design, Vector
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
@@ -33,12 +33,6 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Point:
-    step: int
-    gap: Measured
-
-
-@dataclass(frozen=True)
 class Entry:
     """One potential, loss and kind of steps."""
 
@@ -46,7 +40,7 @@ class Entry:
     loss: str
     steps: str
     gap: Measured  # at the end, in the worst seed
-    curve: list[Point]  # of the first seed
+    curve: Curve  # of the first seed
 
 
 @dataclass(frozen=True)
@@ -82,12 +76,11 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         found, curves = zip(*(_train(samples, loss, steps, settings) for samples in sets[name]), strict=True)
         diverged = any(one.status == DIVERGED for one in found)
         # A margin above the largest would be a fault too.
-        gap = math.nan if diverged else np.max([abs(curve[-1].gap) for curve in curves])
+        gap = math.nan if diverged else np.max([abs(curve[-1]["gap"]) for curve in curves])
         entries.append(Entry(name, loss, steps, gap, curves[0]))
         status = DIVERGED if diverged else FITTED if gap <= _TOLERANCES[steps] else STOPPED_SHORT
         params, reason = {"potential": name, "loss": loss, "steps": steps}, f"the largest gap ended at {gap:.1e}"
-        curve = [asdict(point) for point in curves[0]]
-        runs.append(Run(", ".join(params.values()), params, {"largest_gap": gap}, status, reason, curve))
+        runs.append(Run(", ".join(params.values()), params, {"largest_gap": gap}, status, reason, curves[0]))
         if (loss, steps) == (LOSSES[0], PLAIN):
             classifiers.append(found[0].w)
     across = {name: sets[name][0].gaps(np.stack(classifiers)) for name in norms}
@@ -100,7 +93,7 @@ def widest(entries: Sequence[Entry], steps: str) -> Entry:
     return chosen[np.argmax([entry.gap for entry in chosen])]
 
 
-def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tuple[Separator, list[Point]]:
+def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tuple[Separator, Curve]:
     X, y, psi = samples.X, samples.y, samples.psi
     if steps == PLAIN:
         lr, decay, count = settings.size ** (psi.q - 1), settings.decay, settings.iterations
@@ -111,8 +104,7 @@ def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tup
     assert found.path is not None
     last = len(found.path.iterations) - 1
     kept = log_spaced(last, _CURVE_POINTS) if last else [0]
-    gaps = samples.gaps(found.path.weights[kept])
-    return found, [Point(found.path.iterations[k], gap) for k, gap in zip(kept, gaps, strict=True)]
+    return found, curve_of([found.path.iterations[k] for k in kept], gap=samples.gaps(found.path.weights[kept]))
 
 
 def _claims(entries: list[Entry], iterations: int) -> list[Claim]:

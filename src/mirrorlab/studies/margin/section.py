@@ -18,12 +18,11 @@ def section(result: StudyResult[Settings, Data]) -> Section:
         f"{number(entry.gap, '.2%')} with {_STEPS[entry.steps]} ({entry.potential})"
         for entry in (widest(entries, steps) for steps in _STEPS)
     ]
-    header = ["Potential", *dict.fromkeys(f"{entry.loss.capitalize()}, {_STEPS[entry.steps]}" for entry in entries)]
-    rows: list[list[Cell]] = [
-        [labels[name], *(Number(entry.gap, ".1e") for entry in entries if entry.potential == name)] for name in labels
-    ]
+    gaps: dict[str, list[Cell]] = {"Potential": list(labels.values())}
+    for entry in entries:
+        gaps.setdefault(f"{entry.loss.capitalize()}, {_STEPS[entry.steps]}", []).append(Number(entry.gap, ".1e"))
     across: list[list[Cell]] = [
-        [labels[name], *(Number(gap, ".3f") for gap in gaps)] for name, gaps in result.data.across.items()
+        [labels[name], *(Number(gap, ".3f") for gap in row)] for name, row in result.data.across.items()
     ]
     return Section(
         "Does a classifier find the widest margin?",
@@ -34,7 +33,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
             "the largest. Plain steps divide the gradient by the loss, at a decaying rate. Automatic steps are the "
             "implicit ones that classify takes when it is given no rate.",
             _curves(entries, labels),
-            Table("margin", header, rows, f"The final gap, the largest over {len(result.config.seeds)} seeds."),
+            Table.from_columns("margin", gaps, f"The final gap, the largest over {len(result.config.seeds)} seeds."),
             Table(
                 "margin_across",
                 ["Margin in the norm of", *(f"Trained with {name}" for name in labels)],
@@ -49,10 +48,10 @@ def _curves(entries: list[Entry], labels: dict[str, str]) -> Plate:
     figure, [panels] = grid(1, len(_STEPS), 3.8, sharey=True)
     for panel, (steps, title) in zip(panels, _STEPS.items(), strict=True):
         for entry in (entry for entry in entries if entry.steps == steps):
-            x, y = [point.step for point in entry.curve], [point.gap for point in entry.curve]
+            x, y = [row["step"] for row in entry.curve], [row["gap"] for row in entry.curve]
             panel.plot(x, y, _LINES[entry.loss], color=colour(entry.potential))
         panel.set(title=title, xlabel="iteration", xscale="log")
-    positive = any(point.gap > 0 for entry in entries for point in entry.curve)
+    positive = any(row["gap"] > 0 for entry in entries for row in entry.curve)
     panels[0].set(ylabel="1 − margin / largest margin", yscale="log" if positive else "linear")
     keys = {text: {"color": colour(name)} for name, text in labels.items()}
     keys |= {loss: {"color": BLACK, "linestyle": line} for loss, line in _LINES.items()}

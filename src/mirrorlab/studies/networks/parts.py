@@ -24,30 +24,29 @@ def wrapped(label: str) -> str:
     return plain(textwrap.fill(label, 48))
 
 
-def means_table(name: str, title: str, groups: Mapping[str, Runs]) -> Table:
+def means_table(name: str, title: str, groups: Mapping[str, Runs], gaps: Sequence[Mean] = ()) -> Table:
     """`title` heads the column of labels."""
-    header = [title, "Runs", f"{held_out(groups).capitalize()} (%)", "Train (%)", "Loss", "Epochs", "Zeros (%)"]
-    rows = [[label, runs.outcome, *_means(runs)] for label, runs in groups.items()]
+    every = groups.values()
+    seconds = [runs.metric("seconds") for runs in every]
+    columns: dict[str, Sequence[Cell]] = {
+        title: list(groups),
+        "Runs": [runs.outcome for runs in every],
+        f"{held_out(groups).capitalize()} (%)": [Mean.of(runs.accuracy, ".2f") for runs in every],
+        **({"Gap to SGD": gaps} if gaps else {}),
+        "Train (%)": [Number(runs.metric("clean_train_accuracy").mean, ".2f") for runs in every],
+        "Loss": [Number(runs.metric("final_loss").mean) for runs in every],
+        "Epochs": [Number(runs.metric("epochs").mean, ".1f") for runs in every],
+        "Zeros (%)": [Number(runs.percent_zeros.mean, ".2f") for runs in every],
+        # One run's time says as much about the machine's load as about the run, so it is left out.
+        "Seconds": [Mean(each.mean if each.interval else None, each.interval, ".1f") for each in seconds],
+    }
     note = (
         "Means over the seeds that did not diverge. In brackets are 95% intervals, which need two seeds. Training "
         "accuracy is measured after the last epoch, without augmentation. Seconds leave out compiling."
     )
-    if shared := [run.together for runs in groups.values() for run in runs.finite if run.together > 1]:
+    if shared := [run.together for runs in every for run in runs.finite if run.together > 1]:
         note += f" {len(shared)} of the runs shared the device, up to {max(shared)} at once."
-    return Table(name, [*header, "Seconds"], rows, note)
-
-
-def _means(runs: Runs) -> Sequence[Cell]:
-    seconds = runs.metric("seconds")
-    return (
-        Mean.of(runs.accuracy, ".2f"),
-        Number(runs.metric("clean_train_accuracy").mean, ".2f"),
-        Number(runs.metric("final_loss").mean),
-        Number(runs.metric("epochs").mean, ".1f"),
-        Number(runs.percent_zeros.mean, ".2f"),
-        # One run's time says as much about the machine's load as about the run, so it is left out.
-        Mean(seconds.mean if seconds.interval else None, seconds.interval, ".1f"),
-    )
+    return Table.from_columns(name, columns, note)
 
 
 def curves_plate(name: str, groups: Mapping[str, Runs], heading: str = "") -> Plate:

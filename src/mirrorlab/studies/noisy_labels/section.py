@@ -6,10 +6,11 @@ import numpy as np
 
 from mirrorlab.findings import StudyResult
 from mirrorlab.report.cells import Cell, Mean, Number, listed, number
-from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid, mark_empty
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid, legend, mark_empty
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.stats import Relation
-from mirrorlab.studies.noisy_labels import DECAYED, PLAIN, REGULARIZED, Comparison, Data, Settings
+from mirrorlab.studies.noisy_labels import Data, Settings
+from mirrorlab.studies.noisy_labels.training import DECAYED, PLAIN, REGULARIZED, Comparison
 
 _COLOURS = {PLAIN: GREY, DECAYED: BROWN, REGULARIZED: BLACK}
 # RMD's place, by how the other method's error stands to its own.
@@ -88,6 +89,6 @@ def _curves(networks: list[Comparison]) -> Plate:
         panel.set_visible(False)
     for panel in panels[:, 0]:
         panel.set(ylabel="test error (%)", ylim=(0, None))
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    legend(figure)
     caption = "The network's mean test error during training. A curve that turns upward is learning the wrong labels."
     return Plate("noisy_labels_curves", figure, caption)

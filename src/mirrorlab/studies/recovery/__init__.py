@@ -9,10 +9,9 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from mirrorlab.errors import require
-from mirrorlab.findings import Findings, Kind, Run, lead_claim
+from mirrorlab.findings import Findings, Kind, Run, lead_claim, outcome_of
 from mirrorlab.linear.problems import Design, Vector
 from mirrorlab.linear.theorems import exact_limit, relative_distance
-from mirrorlab.outcome import FITTED, STOPPED_SHORT
 from mirrorlab.potentials import PNorm, Potential
 from mirrorlab.potentials.pnorm import MAX_Q, MIN_Q
 from mirrorlab.stats import Estimate, paired_gap, pool
@@ -48,9 +47,8 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         for q in (q for q in qs if q != favoured):
             leads[f"in relative error, over q = {q:g} on {kind} weights"] = paired_gap(errors[q], errors[favoured])
         metrics = {f"error_q{q:g}".replace(".", "_"): errors[q].mean() for q in qs}
-        status = FITTED if np.isfinite(table).all() else STOPPED_SHORT
-        reason = f"{np.isfinite(table).sum()} of {table.size} limits were certified"
-        runs.append(Run(kind, {"planted": kind}, metrics, status, reason))
+        outcome = outcome_of(np.isfinite(table), "limits were certified")
+        runs.append(Run(kind, {"planted": kind}, metrics, *outcome))
     text = "Of all the q tried, the least recovers sparse weights best, 2 dense ones, and the greatest ±1"
     return Findings(runs, [lead_claim(text, leads, Kind.CODE)], Data(pooled))
 

@@ -3,8 +3,8 @@
 import math
 
 from mirrorlab.findings import StudyResult
-from mirrorlab.report.cells import Cell, Mean, Number, listed
-from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid
+from mirrorlab.report.cells import Mean, Number, listed
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import pooled_band
 from mirrorlab.stats import Estimate
@@ -16,10 +16,7 @@ _STYLES = {"sparse": (BLACK, "o"), "dense": (GREY, "s"), "±1": (BROWN, "^")}
 def section(result: StudyResult[Settings, Data]) -> Section:
     settings, errors = result.config.settings, result.data.errors
     qs = settings.exponents
-    rows: list[list[Cell]] = [
-        [Number(q, "g"), *(Mean.of(error, "#.3g") for error in row)]
-        for q, *row in zip(qs, *errors.values(), strict=True)
-    ]
+    means = {kind: [Mean.of(error, "#.3g") for error in curve] for kind, curve in errors.items()}
     note = f"The relative error, as means and 95% intervals over {len(result.config.seeds)} seeds."
     return Section(
         "Which q finds the weights behind the data?",
@@ -29,7 +26,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
             f"noise. They are sparse ({settings.sparsity:.0%} not zero), dense (Gaussian) or ±1. The error is the "
             "relative distance from them to the fit of least ℓq norm, which is mirror descent's limit from zero.",
             _curves(settings, errors),
-            Table("recovery", ["q", *errors], rows, note),
+            Table.from_columns("recovery", {"q": [Number(q, "g") for q in qs], **means}, note),
         ],
     )
 
@@ -51,7 +48,7 @@ def _curves(settings: Settings, errors: dict[str, list[Estimate]]) -> Plate:
     panel.set(xscale="log", xlabel="q", ylabel="‖w − planted‖ / ‖planted‖", ylim=(0, None))
     panel.set_xticks(qs, [f"{q:g}" for q in qs], rotation=45)
     panel.minorticks_off()
-    figure.legend(loc="outside upper center", ncols=len(errors), frameon=False)
+    legend(figure)
     expected = math.sqrt(1 - settings.samples / settings.weights)
     caption = (
         "Recovery error against q, with 95% intervals of the mean. At q = 2 the fit is a random projection of the "

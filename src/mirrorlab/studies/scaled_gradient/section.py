@@ -9,7 +9,9 @@ from mirrorlab.report.drawing import BLACK, BROWN, FAILURE, GREY, grid
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import band, mean_text
 from mirrorlab.stats import paired_gap
-from mirrorlab.studies.scaled_gradient import BoundRun, Data, Limit, Plane, Settings, Skew, Tikhonov
+from mirrorlab.studies.scaled_gradient import Data, Settings
+from mirrorlab.studies.scaled_gradient.convergence import BoundRun, Limit, Plane
+from mirrorlab.studies.scaled_gradient.generalization import Skew, Tikhonov
 
 _PAIR = (BLACK, BROWN)
 _SKEWS = {"unrelated": "weights unrelated to H", "matched": "weights with covariance H⁻¹"}
@@ -76,7 +78,7 @@ def _limits(limits: list[Limit]) -> Table:
 def _step_bound(paths: list[BoundRun]) -> Plate:
     figure, [[panel]] = grid(1, 1, 3.0)
     for index, path in enumerate(paths):
-        steps, distances = [point.step for point in path.curve], [point.distance for point in path.curve]
+        steps, distances = [row["step"] for row in path.curve], [row["distance"] for row in path.curve]
         label = f"γ = {path.share:g} × 2/β: {path.status}"
         color = FAILURE if path.status == DIVERGED else BLACK if index else GREY
         panel.semilogy(steps, np.maximum(distances, 1e-16), color=color, label=label)

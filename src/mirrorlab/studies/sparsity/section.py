@@ -6,10 +6,11 @@ import numpy as np
 
 from mirrorlab.findings import StudyResult
 from mirrorlab.report.cells import Cell, Mean, Number, listed
-from mirrorlab.report.drawing import BLACK, BROWN, GREY, colour, grid
+from mirrorlab.report.drawing import BLACK, BROWN, GREY, colour, grid, legend
 from mirrorlab.report.parts import Part, Plate, Section, Table
 from mirrorlab.stats import pool
-from mirrorlab.studies.sparsity import Data, Method, Point, Settings
+from mirrorlab.studies.sparsity import Data, Settings
+from mirrorlab.studies.sparsity.trainer import Method, Tuned
 
 _STYLES: dict[Method, tuple[str, str, str]] = {
     "SparseSMD": ("SparseSMD", BLACK, "o"),
@@ -54,19 +55,16 @@ def _accuracies(data: Data) -> Table:
     columns = {_name(method): [Mean.of(p.accuracy, ".2f") for p in curve] for method, curve in data.curves.items()}
     if {"SparseSMD", "gradual"} <= data.curves.keys():
         columns["Lead over gradual"] = [Mean.of(lead, "+.2f") for lead in data.leads("gradual")]
-    rows: list[list[Cell]] = [
-        [Number(100 * point.sparsity, "g"), *cells]
-        for point, *cells in zip(next(iter(data.curves.values())), *columns.values(), strict=True)
-    ]
+    zeros = [Number(100 * point.sparsity, "g") for point in next(iter(data.curves.values()))]
     note = (
         "Validation accuracy (%), as means over the seeds with 95% intervals. "
         f"The dense network has {Mean.of(data.dense.accuracy, '.2f')}."
     )
-    return Table("sparsity", ["Zeros (%)", *columns], rows, note)
+    return Table.from_columns("sparsity", {"Zeros (%)": zeros, **columns}, note)
 
 
 def _choices(data: Data) -> Table:
-    def row(name: str, point: Point) -> list[Cell]:
+    def row(name: str, point: Tuned) -> list[Cell]:
         chosen = [Number(value, ".3g") for value in point.chosen.model_dump().values()]
         return [name, Number(100 * point.sparsity, "g"), Number(pool(point.zeros).mean, ".2f"), *chosen]
 
@@ -88,5 +86,5 @@ def _curves(data: Data) -> Plate:
     panel.set(xscale="log", xlabel="zeros in the weight matrices (%)", ylabel="validation accuracy (%)")
     panel.set_xticks(kept, [_percent(point.sparsity) for point in curve])
     panel.minorticks_off()
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    legend(figure)
     return Plate("sparsity_accuracy", figure, f"Accuracy on {data.images} against sparsity. A small dot is one seed.")

@@ -8,7 +8,8 @@ from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.studies.theorems import Checks, Data, RateRun, Settings, SmallStart, Sweep
+from mirrorlab.studies.theorems import Checks, Data, Settings
+from mirrorlab.studies.theorems.convergence import Limits, RateRun, SmallStart, Sweep
 
 _MARKS = {
     "within the bound, converged": {"marker": "o", "color": BLACK},
@@ -66,14 +67,10 @@ def _identity(checked: dict[str, Checks]) -> Table:
 
 
 def _limits(checked: dict[str, Checks]) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            name,
-            *(Number(found.limits.farthest(start), ".1e") for start in found.limits.distances),
-            Number(found.limits.apart, ".2f"),
-        ]
-        for name, found in checked.items()
-    ]
+    def row(name: str, limits: Limits) -> list[Cell]:
+        return [name, *(Number(limits.farthest(key), ".1e") for key in limits.distances), Number(limits.apart, ".2f")]
+
+    rows = [row(name, found.limits) for name, found in checked.items()]
     header = ["Potential", "Near start", "Far start", "From argmin ψ", "Far limit to near limit"]
     note = "Relative distances, the largest over the losses. The last column shows how much the start matters."
     return Table("theorems_limits", header, rows, note)
@@ -90,22 +87,15 @@ def _small_start(small: dict[str, SmallStart]) -> Table:
 
 
 def _rates(checked: dict[str, Checks]) -> Table:
-    def factors(sweep: Sweep, status: str) -> list[float]:
-        return [run.factor for run in sweep.runs if run.status == status]
-
-    rows: list[list[Cell]] = [
-        [
-            name,
-            "near" if sweep.near else "far",
-            Number(sweep.unit, flag="" if sweep.bound else "at the start only"),
-            Number(max(factors(sweep, FITTED), default=None), "g"),
-            Number(min(factors(sweep, STOPPED_SHORT), default=None), "g"),
-            Number(min(factors(sweep, DIVERGED), default=None), "g"),
+    def row(name: str, sweep: Sweep) -> list[Cell]:
+        bound = Number(sweep.unit, flag="" if sweep.bound else "at the start only")
+        edges = [
+            Number(pick((run.factor for run in sweep.runs if run.status == status), default=None), "g")
+            for status, pick in ((FITTED, max), (STOPPED_SHORT, min), (DIVERGED, min))
         ]
-        for name, found in checked.items()
-        for sweep in found.sweeps
-        if sweep.seed == found.sweeps[0].seed
-    ]
+        return [name, "near" if sweep.near else "far", bound, *edges]
+
+    rows = [row(name, found.first_sweep(near)) for name, found in checked.items() for near in _TARGETS]
     header = ["Potential", "Limit", "Bound on η", "Highest to converge", "Lowest to stop short", "Lowest to diverge"]
     note = "Rates as multiples of the bound, for the first seed. † marks a bound that holds only at the start."
     return Table("theorems_rates", header, rows, note)
@@ -120,7 +110,7 @@ def _mark(run: RateRun) -> str:
 def _outcomes(checked: dict[str, Checks]) -> Plate:
     figure, [panels] = grid(1, 2, 1.4 + 0.3 * len(checked), sharey=True)
     for panel, (near, title) in zip(panels, _TARGETS.items(), strict=True):
-        sweeps = [next(sweep for sweep in found.sweeps if sweep.near == near) for found in checked.values()]
+        sweeps = [found.first_sweep(near) for found in checked.values()]
         for mark, style in _MARKS.items():
             points = [(run.factor, y) for y, sweep in enumerate(sweeps) for run in sweep.runs if _mark(run) == mark]
             panel.plot([x for x, _ in points], [y for _, y in points], linestyle="none", **style)

@@ -43,15 +43,16 @@ def section(results: NetworkResults) -> Section:
 
 def accuracy_table(results: NetworkResults) -> Table:
     """The study's main result."""
-    header = ["Potential", "Runs", f"{results.held_out.capitalize()} accuracy (%)"]
-    rows: list[list[Cell]] = [
-        [label, runs.outcome, Mean.of(runs.accuracy, ".2f")] for label, runs in results.by_label.items()
-    ]
+    groups = results.by_label
+    columns: dict[str, list[Cell]] = {
+        "Potential": list(groups),
+        "Runs": [runs.outcome for runs in groups.values()],
+        f"{results.held_out.capitalize()} accuracy (%)": [Mean.of(runs.accuracy, ".2f") for runs in groups.values()],
+    }
     if not results.off_protocol:
-        header.append("Published (%)")
-        rows = [[*row, Number(results.published(name), ".2f")] for row, name in zip(rows, results.names, strict=True)]
+        columns["Published (%)"] = [Number(results.published(name), ".2f") for name in results.names]
     note = f"{results.heading}. Means over the seeds that did not diverge, with 95% intervals."
-    return Table("accuracy", header, rows, note)
+    return Table.from_columns("accuracy", columns, note)
 
 
 def training_table(results: NetworkResults) -> Table:

@@ -82,16 +82,10 @@ def section(results: NetworkResults) -> Section:
 
 def differences_table(results: NetworkResults) -> Table:
     header = ["Difference", "Paired seeds", "Mean (points)", "Smallest detectable", "Finding"]
-    rows: list[list[Cell]] = [
-        [
-            f"{CLAIMED_BEST} − {row.against}",
-            row.pairs,
-            Mean(row.mean, row.interval, "+.2f"),
-            Number(row.detectable, ".2f"),
-            row.finding,
-        ]
-        for row in compare(results).differences
-    ]
+    rows: list[list[Cell]] = []
+    for row in compare(results).differences:
+        mean, detectable = Mean(row.mean, row.interval, "+.2f"), Number(row.detectable, ".2f")
+        rows.append([f"{CLAIMED_BEST} − {row.against}", row.pairs, mean, detectable, row.finding])
     note = (
         f"Gaps in {results.held_out} accuracy on {results.study.images}. A pair is two fitted runs with the same "
         "start, batches and stopping rule, so their training accuracy is matched. The paired t intervals hold together "

@@ -1,7 +1,7 @@
 """Do adaptive optimizers give networks that generalize worse than SGD's?"""
 
 from mirrorlab.findings import GISELSSON, Claim, Kind, Verdict
-from mirrorlab.report.cells import Cell, Mean, Number
+from mirrorlab.report.cells import Mean, Number
 from mirrorlab.report.parts import Section
 from mirrorlab.stats import Estimate, Relation
 from mirrorlab.studies.networks.parts import curves_plate, means_table
@@ -29,15 +29,12 @@ def claims(results: NetworkResults) -> list[Claim]:
 def section(results: NetworkResults) -> Section:
     found = compared(results)
     groups = {f"{_title(name)}, rate {runs[0].config.train.lr:g}": runs for name, (runs, _) in found.items()}
-    table = means_table("optimizers", "Optimizer", groups)
-    gaps: list[Cell] = ["Gap to SGD", *(Mean.of(gap, "+.2f") for _, gap in found.values())]
-    header, *rows = ([*row[:3], gap, *row[3:]] for row, gap in zip([table.header, *table.rows], gaps, strict=True))
+    table = means_table("optimizers", "Optimizer", groups, [Mean.of(gap, "+.2f") for _, gap in found.values()])
     note = (
         f"{table.note} A gap is in points, between runs that both fit with the same network, start, batches and "
         "stopping rule. The gaps' paired t intervals hold together with 95% confidence."
     )
-    table = table._replace(header=list(map(str, header)), rows=rows, note=note)
-    parts = (table, curves_plate("optimizer_curves", groups, results.heading))
+    parts = (table._replace(note=note), curves_plate("optimizer_curves", groups, results.heading))
     return Section("Do adaptive optimizers give worse networks?", _finding(results), parts)
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from mirrorlab.deep.result import Pruned
 from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.report.cells import Cell, Number, listed
-from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty, plain
+from mirrorlab.report.drawing import BLACK, colour, grid, mark_empty, name_columns, plain
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, PUBLISHED_IMAGES, NetworkResults, Runs
 
@@ -93,9 +93,7 @@ def weights_plate(results: NetworkResults) -> Plate:
             else:
                 mark_empty(panel, "diverged" if results.runs(name) else "not run")
         row[0].set_xlim(min(visible, default=1) / 10, max(visible, default=1) * 10)
-    for top, bottom, name in zip(panels[0], panels[-1], results.names, strict=True):
-        top.set_title(results.label(name), fontsize=10)
-        bottom.set_xlabel("|w|")
+    name_columns(panels, map(results.label, results.names), "|w|")
     caption = (
         f"The sizes of the networks' weights on {results.study.images}, over all seeds. The outline is the start, "
         "and final / start divides the convolutions' filled shape by it."

@@ -97,6 +97,12 @@ def test_batches_sent_from_the_host_equal_those_made_on_the_device(device, setti
         assert all(map(torch.equal, ours, theirs))
 
 
+@pytest.mark.parametrize("resident", [True, False])
+def test_an_epoch_can_begin_at_any_batch(resident):
+    batches = Batches(numbered(50), Recipe(1, 4, 8, crop_padding=1), 0, "cpu", resident)
+    torch.testing.assert_close(list(batches.epoch(1, 3)), list(batches.epoch(1))[3:])
+
+
 @pytest.mark.parametrize(("free", "resident"), [(10**6, True), (10**4, False)])
 def test_a_set_goes_to_the_gpu_only_if_there_is_room(monkeypatch, free, resident):
     images = numbered(50)  # 5,400 bytes

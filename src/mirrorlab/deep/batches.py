@@ -1,7 +1,6 @@
 """Shuffled and augmented training batches, from images on the device or, if they don't fit there, on the host."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -48,8 +47,8 @@ class Batches:
     def __len__(self) -> int:
         return len(self.slices)
 
-    def epoch(self, number: int) -> Sequence[Batch]:
-        """Index it as training goes: unless the set is resident, a batch is made when it is asked for."""
+    def epoch(self, number: int, first: int = 0) -> Iterator[Batch]:
+        """An epoch's batches, from the one at position `first`."""
         random, count = np.random.default_rng([self.seed, number]), len(self.labels)
         flips, shifts = 1 + self.recipe.flip, 1 + 2 * self.recipe.crop_padding
         order = random.permutation(count)
@@ -61,16 +60,18 @@ class Batches:
         draws = torch.tensor(np.stack([order, *choices]), device=self.device)
         labels = self.labels[draws[0]]
         if self._resident_crops is None:
-            return _StreamedEpoch(self, torch.from_numpy(order), draws[1:], labels, side)
-        images = _resized(self._augmented(self._resident_crops, *draws), side)
-        return [(images[part], labels[part]) for part in self.slices]
+            for part in self.slices[first:]:
+                yield _resized(self._fetch(torch.from_numpy(order[part]), draws[1:, part]), side), labels[part]
+        else:
+            images = _resized(self._augmented(self._resident_crops, *draws), side)
+            yield from [(images[part], labels[part]) for part in self.slices[first:]]
 
     def plain_sample(self, count: int) -> Tensor:
         """The same `count` training images each time, without augmentation. A set may be sorted by class."""
         rows = np.random.default_rng([self.seed, 0, 2]).permutation(len(self.labels))[:count]
         return self.train_set[0][torch.from_numpy(rows)]
 
-    def fetch(self, rows: Tensor, choices: Tensor) -> Tensor:
+    def _fetch(self, rows: Tensor, choices: Tensor) -> Tensor:
         """Some rows of the images on the host, augmented on the device."""
         source = self.train_set[0]
         # From pinned memory, the copy does not make the host wait for the steps that it has queued.
@@ -104,22 +105,6 @@ class Batches:
     def _near(self, centres: Tensor) -> Tensor:
         offsets = torch.arange(self.side, device=centres.device) - centres[:, None] + self.recipe.cutout // 2
         return (offsets >= 0) & (offsets < self.recipe.cutout)
-
-
-@dataclass(frozen=True)
-class _StreamedEpoch(Sequence[Batch]):
-    batches: Batches
-    order: Tensor  # on the host
-    choices: Tensor
-    labels: Tensor
-    side: int
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, position: Any) -> Any:
-        part = self.batches.slices[position]
-        return _resized(self.batches.fetch(self.order[part], self.choices[:, part]), self.side), self.labels[part]
 
 
 def _resized(images: Tensor, side: int) -> Tensor:

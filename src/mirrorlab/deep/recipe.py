@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,27 +12,13 @@ from mirrorlab.errors import require
 OPTIMIZERS = ("smd", "adam", "adagrad")
 _WARM_UP_SHARE = 0.1
 _FINAL_RATE_SHARE = 0.02
-_CHOICES = {
-    "start": ("default", "published"),
-    "schedule": ("constant", "triangle"),
-    "fit_on": ("running", "clean"),
-}
-_RANGES = {
-    "width": (1, 512),
-    "weight_decay": (0, 1),
-    "batch_size": (2, 65536),
-    "epochs": (1, 100_000),
-    "extra_epochs": (0, 100_000),
-    "max_steps": (0, 10**9),
-    "target_accuracy": (0, 100),
-    "crop_padding": (0, 16),
-    "cutout": (0, 32),
-    "validation": (0, 10**9),
-    "evaluate_every": (0, 100_000),
-    "small_size": (0, 2048),
-    "batchnorm_images": (0, 10**9),
-    "ramp": (0, 1),
-}
+
+
+class Within(NamedTuple):
+    """The values that a setting may have, both ends included."""
+
+    least: int
+    most: int
 
 
 @dataclass
@@ -43,42 +29,40 @@ class Recipe:
     """
 
     lr: float
-    epochs: int
-    batch_size: int = 128
-    width: int = 64
-    start: str = "default"
+    epochs: Annotated[int, Within(1, 100_000)]
+    batch_size: Annotated[int, Within(2, 65536)] = 128
+    width: Annotated[int, Within(1, 512)] = 64
+    start: Literal["default", "published"] = "default"
     scaled: bool | Literal["always"] = False
     momentum: float = 0.0
     nesterov: bool = False
-    weight_decay: float = 0.0
-    schedule: str = "constant"
-    extra_epochs: int = 0
-    max_steps: int = 0
-    target_accuracy: float = 99.9
-    fit_on: str = "running"
-    crop_padding: int = 0
+    weight_decay: Annotated[float, Within(0, 1)] = 0.0
+    schedule: Literal["constant", "triangle"] = "constant"
+    extra_epochs: Annotated[int, Within(0, 100_000)] = 0
+    max_steps: Annotated[int, Within(0, 10**9)] = 0
+    target_accuracy: Annotated[float, Within(0, 100)] = 99.9
+    fit_on: Literal["running", "clean"] = "running"
+    crop_padding: Annotated[int, Within(0, 16)] = 0
     flip: bool = False
-    cutout: int = 0
-    validation: int = 0
-    evaluate_every: int = 1
+    cutout: Annotated[int, Within(0, 32)] = 0
+    validation: Annotated[int, Within(0, 10**9)] = 0
+    evaluate_every: Annotated[int, Within(0, 100_000)] = 1
     alternate_flips: bool = False
     small_epochs: int = 0
-    small_size: int = 0
-    batchnorm_images: int = 0
+    small_size: Annotated[int, Within(0, 2048)] = 0
+    batchnorm_images: Annotated[int, Within(0, 10**9)] = 0
     sparsity: float = 0.0
-    ramp: float = 0.75
+    ramp: Annotated[float, Within(0, 1)] = 0.75
     matrices_only: bool = False
 
     def __post_init__(self) -> None:
         require(0 < self.lr < math.inf, "train.lr", self.lr, "finite and above 0")
         require(0 <= self.momentum < 1, "train.momentum", self.momentum, "at least 0 and below 1")
         require(0 <= self.sparsity < 1, "sparsity", self.sparsity, "at least 0 and below 1, such as 0.95")
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            require(value in choices, f"train.{name}", value, " or ".join(choices))
-        for name, (least, most) in _RANGES.items():
-            value = getattr(self, name)
-            require(least <= value <= most, f"train.{name}", value, f"from {least} to {most:,}")
+        for name, hint in get_type_hints(Recipe, include_extras=True).items():
+            for least, most in getattr(hint, "__metadata__", ()):
+                value = getattr(self, name)
+                require(least <= value <= most, f"train.{name}", value, f"from {least} to {most:,}")
         require(0 <= self.small_epochs < self.epochs, "train.small_epochs", self.small_epochs, "below train.epochs")
         paired = bool(self.small_size) == bool(self.small_epochs)
         require(paired, "train.small_size", self.small_size, "given together with train.small_epochs")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -83,8 +83,7 @@ class Training:
         self.step = Step(self.model, potential, recipe, optimizer, recipe.ramp_steps(len(self.batches)))
         self.most_steps = recipe.total_steps(len(self.batches), extra=True)
         self.progress = Progress()
-        self._epoch: Sequence[Batch] = []
-        self._rates: Sequence[Tensor] = []
+        self._epoch: Iterator[tuple[Batch, Tensor]] | None = None  # the rest of its batches, each with its rate
         self._queueing_since: float | None = None
         self._stream = torch.cuda.Stream(hardware.device) if hardware.is_cuda else None
 
@@ -97,12 +96,11 @@ class Training:
                 self._stream.wait_stream(torch.cuda.current_stream())
         number, position = divmod(self.progress.steps, len(self.batches))
         with self._own_stream():
-            if position == 0 or not self._epoch:
-                self._epoch = []  # free the last epoch before the next is made
-                rates = torch.from_numpy(self.recipe.rates(number, len(self.batches)))
-                self._rates = rates.to(self.step.rate.device).unbind()
-                self._epoch = self.batches.epoch(number)
-            self.step(*self._epoch[position], self._rates[position])
+            if position == 0 or self._epoch is None:
+                rates = torch.from_numpy(self.recipe.rates(number, len(self.batches))).to(self.step.rate.device)
+                self._epoch = zip(self.batches.epoch(number, position), rates[position:], strict=True)
+            batch, rate = next(self._epoch)
+            self.step(*batch, rate)
         self.progress.steps += 1
         last = position + 1 == len(self.batches) or self.progress.steps == self.most_steps
         return self.hardware.is_cuda and not last and (position + 1) % MOST_QUEUED_STEPS != 0

@@ -17,7 +17,7 @@ import yaml
 from conftest import ROOT, shell
 from torchvision.datasets import CIFAR100, MNIST, FashionMNIST
 
-from mirrorlab.deep.datasets import TITLES, DataSettings, downloads, load_images, mnist
+from mirrorlab.deep.datasets import TITLES, DataSettings, load_images, mnist, official
 from mirrorlab.errors import InputError
 
 RELEASES = {"cifar100": CIFAR100, "mnist": MNIST, "fashion_mnist": FashionMNIST}
@@ -91,6 +91,13 @@ def test_every_form_agrees_with_torchvision(tmp_path, name, root):
     assert images.mean == pytest.approx(images.train_images.mean(axis=(0, 1, 2)))
 
 
+def test_mnist_is_found_under_the_names_that_unpacking_on_windows_gives(tmp_path):
+    digest = load("mnist", tmp_path / "plain").digest
+    for file in list(tmp_path.glob("plain/MNIST/raw/*")):
+        file.rename(tmp_path / file.name.replace("-idx", ".idx"))
+    assert load("mnist", tmp_path).digest == digest
+
+
 def test_downloads_are_kept_apart_and_a_bad_one_is_not_kept(tmp_path):
     digests = {name: load(name).digest for name in ("mnist", "cifar100")}
     for file in (tmp_path / "packed").rglob("*.gz"):
@@ -103,7 +110,7 @@ def test_downloads_are_kept_apart_and_a_bad_one_is_not_kept(tmp_path):
 
 def test_a_stalled_download_gives_up_and_frees_its_lock(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
-        patch.setattr(downloads, "STALLED_SECONDS", 0.05)
+        patch.setattr(official, "STALLED_SECONDS", 0.05)
         patch.setattr(CIFAR100, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/file")
         with pytest.raises(InputError, match=r"can't download.*timed out"):
             load("cifar100")

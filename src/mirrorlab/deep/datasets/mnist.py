@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torchvision.datasets import MNIST, FashionMNIST
 
-from mirrorlab.deep.datasets.downloads import download, verify
 from mirrorlab.deep.datasets.images import DIGITS, ImageSet, channel_statistics, existing_root
-from mirrorlab.errors import InputError
+from mirrorlab.deep.datasets.official import download, plain_name, read_files
 
-_MOST_FILE_BYTES = 64 << 20  # the largest official file has 47 MB unpacked
 # torchvision has the MD5 of each packed file. These are of the unpacked ones, in the same order.
 UNPACKED = {
     "MNIST": (
@@ -34,30 +32,25 @@ UNPACKED = {
 def load_mnist(title: str, root: str | None) -> ImageSet:
     """Read the official files from `root`, packed or not, or download them once. `title` says which of the two."""
     release = MNIST if title == "MNIST" else FashionMNIST
+    source = _downloaded(title, release) if root is None else existing_root(root)
+    places = [f"{release.__name__}/raw", release.__name__, "raw"]
+    files = read_files(title, source, places, [plain_name(name) for name, _ in release.resources])
     arrays = []
-    for (name, md5), unpacked_md5 in zip(release.resources, UNPACKED[title], strict=True):
-        if root is None:
-            file = download(title, [mirror + name for mirror in release.mirrors], md5, f"{release.__name__}/raw/{name}")
-        else:
-            file = _find(existing_root(root), release.__name__, name, title)
-        with file.open("rb") as stream:
-            content = stream.read(_MOST_FILE_BYTES)
-        packed = file.suffix == ".gz"
-        verify(content, "md5", md5 if packed else unpacked_md5, str(file), title)
-        arrays.append(_from_idx(gzip.decompress(content) if packed else content))
+    for file, (_, packed_md5), unpacked_md5 in zip(files, release.resources, UNPACKED[title], strict=True):
+        packed = file.place.endswith(".gz")
+        file.verify("md5", packed_md5 if packed else unpacked_md5, title)
+        arrays.append(_from_idx(gzip.decompress(file.content) if packed else file.content))
     train, train_labels, test, test_labels = arrays
     parts = train[..., None], train_labels.astype(np.int64), test[..., None], test_labels.astype(np.int64)
     classes = DIGITS if release is MNIST else tuple(release.classes)
     return ImageSet(title, *parts, *channel_statistics(parts[0]), "test", classes)
 
 
-def _find(root: Path, folder: str, name: str, title: str) -> Path:
-    plain = name.removesuffix(".gz")
-    for place in (root / folder / "raw", root / folder, root / "raw", root):
-        for spelling in (name, plain, plain.replace("-idx", ".idx")):
-            if (place / spelling).is_file():
-                return place / spelling
-    raise InputError(f"no {title} in {root}: expected {name} or {plain}, there or in {folder}/raw/")
+def _downloaded(title: str, release: Any) -> Path:
+    """The folder in the user's cache that holds the four files."""
+    for name, md5 in release.resources:
+        file = download(title, [mirror + name for mirror in release.mirrors], md5, f"{release.__name__}/raw/{name}")
+    return file.parent
 
 
 def _from_idx(content: bytes) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from references import Cosh
 
 from mirrorlab import SMD, ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
 from mirrorlab.potentials import Scaled
-from mirrorlab.potentials.power import _log2
+from mirrorlab.potentials.power import _exp2, _log2
 
 qs = st.floats(1.01, 20)
 sizes = st.floats(1e-12, 100)
@@ -184,6 +184,16 @@ def test_docstring_examples(kind):
 def test_the_logarithm_for_compiled_loops_is_good_to_float32(decade):
     x = (10**decade * torch.linspace(1, 2, 101, dtype=torch.float64)).float()
     torch.testing.assert_close(_log2(x).double(), x.double().log2(), rtol=2e-7, atol=2e-7)
+
+
+@given(st.floats(-126, 126))
+def test_the_exponential_for_compiled_loops_is_good_to_float32(start):
+    x = start + torch.linspace(0, 1, 101)
+    torch.testing.assert_close(_exp2(x).double(), x.double().exp2(), rtol=2e-7, atol=0)
+
+
+def test_the_exponential_for_compiled_loops_underflows_and_overflows():
+    assert _exp2(torch.tensor([-1e4, -200, 128, 129.3, 1e4])).tolist() == [0, 0, *[float("inf")] * 3]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,8 @@ def _has_c_compiler() -> bool:
 def fused(kernel: Kernel) -> Kernel:
     """The kernel for a slot of any length, so that one compile serves every model."""
     # Without dynamic threads, the size of the first slot would decide for all others whether the loop is threaded.
-    compiled = torch.compile(kernel, dynamic=True, options={"cpp.dynamic_threads": True})
+    # The second option lets a CPU multiply and add in one instruction, as a GPU and torch's own kernels do.
+    options: dict[str, Any] = {"cpp.dynamic_threads": True, "cpp.enable_floating_point_contract_flag": "fast"}
+    compiled = torch.compile(kernel, dynamic=True, options=options)
     # Every optimizer in the process shares the allowance of compiled variants.
     return torch._dynamo.config.patch(recompile_limit=256)(compiled)

@@ -44,10 +44,11 @@ def update(slot: Slot, grad: Tensor, rule: Rule, watch: bool) -> None:
 
 def move_dual(slot: Slot, moved: Tensor, rule: Rule) -> None:
     """Make `moved` the slot's dual, and give the weights the values that it stands for."""
-    w, z, psi = slot.weights, slot.dual, potential_of(slot, rule)
+    w, z, s = slot.weights, slot.dual, slot.scale
     assert z is not None
-    if not dual_gives_weights(slot, rule):
-        w.add_(psi.inverse(moved) - psi.inverse(z))
+    if not dual_gives_weights(slot, rule):  # w ← w + s·((∇ψ)⁻¹(moved/s) − (∇ψ)⁻¹(z/s))
+        assert s is not None
+        w.addcmul_(rule.potential.inverse(moved / s).sub_(rule.potential.inverse(z / s)), s)
     else:
         # A weight whose dual stays put keeps its value. Otherwise rounding would move it, and a small weight whose dual
         # has underflowed at large q would come back as 0. The mask is of floats, which a CPU handles five times faster.
@@ -56,7 +57,7 @@ def move_dual(slot: Slot, moved: Tensor, rule: Rule) -> None:
             changed *= (moved == 0) | (moved.abs() >= torch.finfo(z.dtype).tiny)
         if not rule.potential.separable:
             changed = changed.max()
-        w.lerp_(psi.inverse(moved).to(w.dtype), changed.to(w.dtype))
+        w.lerp_(potential_of(slot, rule).inverse(moved).to(w.dtype), changed.to(w.dtype))
     z.copy_(rule.potential.canonical(moved))
 
 

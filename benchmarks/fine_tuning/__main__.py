@@ -67,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nltk-data", type=Path, default=Path.home() / "nltk_data")
     parser.add_argument("--data-root", help="where CIFAR-10 lies; without it, it is downloaded")
-    parser.add_argument("--models", nargs="+", default=["language", "encoder", "vision"])
+    parser.add_argument("--models", nargs="+", default=["language", "encoder", "vision", "resnet"])
     parser.add_argument("--weights", nargs="+", default=["full", "LoRA"], choices=["full", "LoRA"])
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
@@ -77,7 +77,8 @@ def main() -> None:
     load = {
         "language": partial(tasks.language_model, options.nltk_data / "corpora"),
         "encoder": partial(tasks.text_encoder, options.nltk_data / "corpora"),
-        "vision": partial(tasks.vision_model, options.data_root),
+        "vision": partial(tasks.vision_transformer, options.data_root),
+        "resnet": partial(tasks.convolutional_network, options.data_root),
     }
     chosen = {name: load[name]() for name in options.models}
     rows = [Comparison(name, chosen[name], w).row(options.seeds) for name, w in product(chosen, options.weights)]

@@ -1,4 +1,4 @@
-"""Three pretrained models, each with real data to fine-tune it on. The batches are small enough for a CPU."""
+"""Four pretrained models, each with real data to fine-tune it on. The batches are small enough for a CPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,23 +68,37 @@ def text_encoder(corpora: Path) -> Task:
     )
 
 
-def vision_model(cifar_root: str | None) -> Task:
-    """DINOv2-small with a new head, on CIFAR-10's training images at 56 pixels."""
+def vision_transformer(cifar_root: str | None) -> Task:
+    """DINOv2-small with a new head, at 56 pixels."""
+    rates = (1e-6, 3e-6, 1e-5, 3e-5, 1e-4)  # of the usual five, the lowest did best
+    return _on_cifar("facebook/dinov2-small", cifar_root, 56, ["q_proj", "v_proj"], "classifier", rates)
+
+
+def convolutional_network(cifar_root: str | None) -> Task:
+    """timm's ResNet-18 with a new head, at 64 pixels."""
+    return _on_cifar("timm/resnet18.a1_in1k", cifar_root, 64, ["conv1", "conv2"], "fc", (1e-4, 3e-4, 1e-3, 3e-3, 1e-2))
+
+
+def _on_cifar(
+    name: str, cifar_root: str | None, side: int, lora_layers: list[str], head: str, rates: tuple[float, ...]
+) -> Task:
+    """A model that was pretrained with ImageNet's normalization, on CIFAR-10's training images."""
     images = load_images(DataSettings("cifar10", root=cifar_root))
     pixels, labels = torch.from_numpy(images.train_images), torch.from_numpy(images.train_labels).long()
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
     def batch(chosen: Tensor) -> Batch:
-        enlarged = nn.functional.interpolate(pixels[chosen].permute(0, 3, 1, 2) / 255, 56, mode="bilinear")
+        enlarged = nn.functional.interpolate(pixels[chosen].permute(0, 3, 1, 2) / 255, side, mode="bilinear")
         return {"pixel_values": (enlarged - mean) / deviation, "labels": labels[chosen]}
 
+    load = transformers.AutoModelForImageClassification.from_pretrained
     return Task(
-        partial(transformers.AutoModelForImageClassification.from_pretrained, "facebook/dinov2-small", num_labels=10),
+        partial(load, name, num_labels=10, ignore_mismatched_sizes=True),
         batch,
         examples=len(labels),
         batch_size=8,
         validation_examples=400,
-        lora_layers=["q_proj", "v_proj"],
-        head="classifier",
-        adamw_rates=(1e-6, 3e-6, 1e-5, 3e-5, 1e-4),  # of the usual five, the lowest did best
+        lora_layers=lora_layers,
+        head=head,
+        adamw_rates=rates,
     )

@@ -22,7 +22,7 @@ def starting_model(task: Task, lora: bool, seed: int) -> nn.Module:
 
 
 def fine_tune(model: nn.Module, task: Task, make_optimizer: MakeOptimizer, seed: int) -> None:
-    optimizer = make_optimizer((name, p) for name, p in model.named_parameters() if p.requires_grad)
+    optimizer = make_optimizer(model.named_parameters())
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
     training, _ = task.split()
     order = training[torch.randperm(len(training), generator=torch.Generator().manual_seed(seed))]

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -26,7 +25,6 @@ Factors = tuple[np.ndarray, np.ndarray]
 """A and B of the matrix A Bᵀ."""
 PartialSVD = Callable[[LinearOperator, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 Method = Callable[[sparse.csr_array], Iterator[Factors]]
-T = TypeVar("T")
 SEEDS = (1, 2, 3)  # the peers are tuned on seed 0
 SPARE = 3  # singular values computed beyond the last rank
 
@@ -137,7 +135,7 @@ def tune(
     return best
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     began = time.process_time()
     return work(), time.process_time() - began
 

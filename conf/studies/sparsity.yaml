@@ -33,3 +33,11 @@ forms:
       - {lr: 0.25, weight_decay: 0.0005, ramp: 0.5}
       - {lr: 0.1, weight_decay: 0.0005, ramp: 0.75}
     l1_range: [0.01, 1]
+  full: # for a GPU
+    model: resnet18
+    data: {name: cifar10}
+    train: {lr: 0.4, epochs: 30, batch_size: 512, momentum: 0.9, nesterov: true, schedule: triangle, crop_padding: 4, flip: true, validation: 5000, evaluate_every: 0}
+    sparsities: [0.95, 0.99]
+    candidates:
+      - {lr: 0.4, weight_decay: 0.0005, ramp: 0.75}
+    l1_range: [0.01, 1]

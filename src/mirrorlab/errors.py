@@ -1,11 +1,9 @@
 """Failures that a user can act on. The command line shows them as one message, without a traceback."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
-
-T = TypeVar("T")
 
 
 class InputError(ValueError):
@@ -22,7 +20,7 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
         raise InputError(f"{name} must be {expected}, got {value!r}")
 
 
-def validated(kind: type[T], values: object, key: str = "") -> T:
+def validated[T](kind: type[T], values: object, key: str = "") -> T:
     """Plain values as a pydantic model or a dataclass, or else an InputError that names the first bad one.
 
     `key` says where the values lie in the config, such as "train".

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from pydantic import TypeAdapter
 from mirrorlab.errors import InputError, validated
 
 FORMAT = 1
-T = TypeVar("T")
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -74,7 +73,7 @@ def write_model(path: Path, value: object, *, version: int = FORMAT, indent: int
     write_text(path, json.dumps({"format": version, **fields}, indent=indent, allow_nan=False) + "\n")
 
 
-def read_model(
+def read_model[T](
     path: Path, kind: type[T], *, version: int = FORMAT, upgrade: Callable[[Any, int], Any] | None = None
 ) -> T:
     """Read and validate what `write_model` stored. `upgrade(fields, format)` brings an older format up to `version`."""

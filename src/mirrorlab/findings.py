@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,9 +14,6 @@ from pydantic_core import to_json
 
 from mirrorlab.outcome import FITTED, STOPPED_SHORT
 from mirrorlab.stats import Estimate, Relation
-
-SettingsT = TypeVar("SettingsT")
-DataT = TypeVar("DataT")
 
 # JSON has no NaN or infinity, so they are stored as null. Fields of these two types read null back as NaN.
 Measured = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
@@ -124,7 +121,7 @@ def outcome_of(reached: ArrayLike, words: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class Findings(Generic[DataT]):
+class Findings[DataT]:
     """What a study's `run` returns. `data` is for its section: dataclasses, lists, arrays, text and numbers."""
 
     runs: list[Run]
@@ -132,7 +129,7 @@ class Findings(Generic[DataT]):
     data: DataT = None  # type: ignore[assignment]  # a study with no section needs none
 
 
-class StudyJob(BaseModel, Generic[SettingsT], frozen=True):
+class StudyJob[SettingsT](BaseModel, frozen=True):
     """All that decides a study's result."""
 
     name: str
@@ -142,7 +139,7 @@ class StudyJob(BaseModel, Generic[SettingsT], frozen=True):
     changes: list[str] = []  # each key=value that differs from the study's file in conf/studies/
 
 
-class StudyResult(BaseModel, Generic[SettingsT, DataT], frozen=True):
+class StudyResult[SettingsT, DataT](BaseModel, frozen=True):
     """A study's result file. Its own section names the types of its settings and data, which others leave as JSON."""
 
     config: StudyJob[SettingsT]

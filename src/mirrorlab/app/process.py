@@ -4,11 +4,9 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from mirrorlab.errors import InputError, RunFailed
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -30,7 +28,7 @@ def quick_imports(*unused: str) -> Iterator[None]:
 
 
 @contextmanager
-def in_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+def in_background[T](work: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """Do `work` in another process, which ends with the block. Yields a function that waits for the result."""
     from multiprocessing import Pipe, Process
 

@@ -3,13 +3,10 @@
 import atexit
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-Value = TypeVar("Value")
 
 
 def count() -> int:
@@ -72,7 +69,7 @@ def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
             tensor.copy_(dense)
 
 
-def broadcast(value: Value) -> Value:
+def broadcast[Value](value: Value) -> Value:
     """The main process's value, in every process."""
     held = [value]
     if count() > 1:

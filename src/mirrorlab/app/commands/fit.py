@@ -3,13 +3,11 @@
 import difflib
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from mirrorlab.app.process import in_background, quick_imports
 from mirrorlab.errors import InputError, require, validated
 from mirrorlab.tabular.settings import FitSettings, PredictSettings, TableSettings
-
-Settings = TypeVar("Settings", bound=TableSettings)
 
 
 def fit(words: list[str]) -> None:
@@ -44,7 +42,7 @@ def predict(words: list[str]) -> None:
     predict_table(settings)
 
 
-def _parse(kind: type[Settings], words: Sequence[str]) -> Settings:
+def _parse[Settings: TableSettings](kind: type[Settings], words: Sequence[str]) -> Settings:
     """The settings that `key=value` words give. A key whose default is () may be given many times."""
     if "-h" in words or "--help" in words:
         print(_usage(kind))
@@ -71,7 +69,7 @@ def _parse(kind: type[Settings], words: Sequence[str]) -> Settings:
     return validated(kind, values)
 
 
-def _usage(kind: type[Settings]) -> str:
+def _usage[Settings: TableSettings](kind: type[Settings]) -> str:
     lines = [kind.__doc__ or "", ""]
     for key, field in sorted(kind.model_fields.items(), key=lambda item: not item[1].is_required()):
         default = "..." if field.is_required() or field.default in (None, (), "") else str(field.default).lower()

@@ -3,9 +3,12 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
+from argparse import Action, ArgumentParser
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -53,7 +56,7 @@ def train(words: list[str]) -> None:
 
     with short_errors(), launchers.launching():
         try:
-            with config_errors():
+            with config_errors(), _help_as_text():
                 register(sys.argv[1:])
                 job()
         except Exception as error:
@@ -65,6 +68,15 @@ def train(words: list[str]) -> None:
                 _remove_sweep_notes(finished)
             raise
         _remove_sweep_notes(finished)
+
+
+def _help_as_text() -> AbstractContextManager[object]:
+    """Hydra 1.3 gives argparse a help that is no string, which Python refuses since 3.14."""
+
+    def add_argument(parser: ArgumentParser, *names: str, help: object = "", **options: Any) -> Action:
+        return super(ArgumentParser, parser).add_argument(*names, help=str(help), **options)
+
+    return patch.object(ArgumentParser, "add_argument", add_argument)
 
 
 def _remove_sweep_notes(finished: Path) -> None:

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 
-Point = TypeVar("Point")
 _TRIES = 100
 
 
-def search(
+def search[Point](
     progress: Callable[[float], tuple[float, Point]], guess: float, slack: float = 0.1, far: float = math.inf
 ) -> tuple[float, Point] | None:
     """A rate at which `progress`, which rises from 0 and may overflow, is within `slack` of 1, with its point.

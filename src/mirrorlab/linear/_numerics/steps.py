@@ -1,7 +1,7 @@
 """The steps of a run: the plain one of the textbook, and a recorder that follows any without changing them."""
 
 from collections.abc import Callable, Generator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from mirrorlab.linear._numerics.arrays import Array, Indices, Vector, same_kind
 from mirrorlab.linear.results import Path
 
 Callback = Callable[[int, Array], bool | None]
-Rate = TypeVar("Rate", float, Vector)
 
 STOPPED_BY_CALLBACK = "the callback stopped it"
 # A residual this many times the larger of ‖y‖ and the first residual counts as diverged.
@@ -37,7 +36,7 @@ Steps = Generator[Step, None, str]
 """The steps of a run, and then why it ended."""
 
 
-def plain_step(
+def plain_step[Rate: (float, Vector)](
     z: Vector, gradient: Vector, lr: Rate, decay: Rate, i: int, inverse: Callable[[Vector], Vector]
 ) -> tuple[Vector, Vector, Rate]:
     """The w, z and rate of step i: z ← z − lr·decayⁱ ∇L(w). For a stack of runs, the rates are a column."""

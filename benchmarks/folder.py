@@ -42,7 +42,9 @@ def make(root: Path, count: int, size: tuple[int, int], extension: str) -> None:
 
 def theirs(root: Path, side: int, workers: int, batch: int) -> torch.Tensor:
     steps = transforms.Compose([transforms.Resize((side, side)), transforms.PILToTensor()])
-    return torch.cat([images for images, _ in DataLoader(ImageFolder(root, steps), batch, num_workers=workers)])
+    start = "fork" if workers else None  # its fastest way
+    loader = DataLoader(ImageFolder(root, steps), batch, num_workers=workers, multiprocessing_context=start)
+    return torch.cat([images for images, _ in loader])
 
 
 def measure(count: int, size: tuple[int, int], extension: str, side: int) -> list[str]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -32,6 +33,13 @@ def _private_store(monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.delenv("DVC_ROOT", raising=False)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+
+
+@pytest.fixture(autouse=True)
+def _thawed():
+    """A command hides what it has imported from the garbage collector, where Hypothesis looks for its own objects."""
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -127,7 +127,7 @@ def test_overlapping_classes_in_mixed_units_get_the_least_loss_of_least_norm():
     X, y = with_timestamps(300, 2, 1e3)
     X, y = np.column_stack([X, 8 * X[:, 1]]), y + np.random.default_rng(1).normal(size=300) > 0
     fit = MirrorClassifier(PNorm(4)).fit(X, y)
-    peer = make_pipeline(StandardScaler(), LogisticRegression(C=np.inf, tol=1e-10)).fit(X[:, :3], y)
+    peer = make_pipeline(StandardScaler(), LogisticRegression(alpha=0, tol=1e-10)).fit(X[:, :3], y)
     np.testing.assert_allclose(fit.decision_function(X), peer.decision_function(X[:, :3]), atol=1e-4)
     assert fit.coef_[0, 3] == pytest.approx(2 * fit.coef_[0, 1])  # z = w³ is in the row space
 
@@ -168,7 +168,10 @@ def test_separable_classes_get_the_hard_margin_machine():
 
 def test_overlapping_classes_get_logistic_regression():
     X, y = planted(200, 4, noise=4)
-    fit, reference = MirrorClassifier(PNorm(3)).fit(X, y > 10), LogisticRegression(C=1e12, tol=1e-10).fit(X, y > 10)
+    fit, reference = (
+        MirrorClassifier(PNorm(3)).fit(X, y > 10),
+        LogisticRegression(alpha=1e-12, tol=1e-10).fit(X, y > 10),
+    )
     np.testing.assert_allclose(fit.decision_function(X), reference.decision_function(X), atol=1e-4)
     assert fit.certificates_[0].status == "not separable"
 

@@ -101,7 +101,7 @@ def test_plain_steps_close_the_gap(loss):
 @pytest.mark.parametrize("name", ["q1.1", "q2", "q10", "hypentropy", "elastic"])
 def test_data_that_are_not_separable_give_logistic_regression(name):
     X, y = noisy()
-    reference = LogisticRegression(C=1e14, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    reference = LogisticRegression(alpha=1e-14, solver="newton-cholesky", tol=1e-12).fit(X, y)
     run = classify(X, y, POTENTIALS[name], intercept=True)
     assert (run.status, run.converged, run.gap, run.margin < 0) == ("not separable", False, np.inf, True)
     assert distance(np.append(run.w, run.intercept), np.append(reference.coef_, reference.intercept_)) < 1e-5

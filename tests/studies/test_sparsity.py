@@ -50,6 +50,6 @@ def test_a_run_that_diverges_has_no_accuracy():
 def test_a_form_must_exist_and_hold_out_validation_images():
     assert settings_of("sparsity", form="cifar10").forms["cifar10"].data.name == "cifar10"
     with pytest.raises(InputError, match="form must be one of quick, small, cifar10"):
-        settings_of("sparsity", form="full")
+        settings_of("sparsity", form="large")
     with pytest.raises(InputError, match="validation must be above 0"):
         settings_of("sparsity", forms={"quick": {"train": {"validation": 0}}})

@@ -30,10 +30,11 @@ def quick_imports(*unused: str) -> Iterator[None]:
 @contextmanager
 def in_background[T](work: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """Do `work` in another process, which ends with the block. Yields a function that waits for the result."""
-    from multiprocessing import Pipe, Process
+    from multiprocessing import get_context
 
-    ours, theirs = Pipe(duplex=False)
-    (process := Process(target=_send_result, args=(work, ours, theirs))).start()
+    context: Any = get_context("fork" if sys.platform == "linux" else "spawn")  # a fork has the imports behind it
+    ours, theirs = context.Pipe(duplex=False)
+    (process := context.Process(target=_send_result, args=(work, ours, theirs))).start()
     theirs.close()
     try:
         yield ours.recv

@@ -261,20 +261,25 @@ class SMD(Optimizer):
                 raise InputError(f"the saved state has {count} parameter groups, not {len(self.param_groups)}")
             loaded.update(migrations.optimizer_state(saved))
             loaded["param_groups"] = [*map(self._restored, loaded["param_groups"], self.param_groups)]
-            return loaded
+            # torch would cast the other tensors to the type of the weights, which would zero a wide dual.
+            uncast = {
+                key: {name: value for name, value in state.items() if name == "step" or not torch.is_tensor(value)}
+                for key, state in loaded["state"].items()
+            }
+            return loaded | {"state": uncast}
 
-        def undo_casts(_: Optimizer) -> None:
-            """torch copies the groups and casts state to the type of the weights, which would zero a wide dual."""
+        def complete(_: Optimizer) -> None:
+            """Put in the tensors, and the potentials themselves in place of torch's copies."""
             for saved, group in zip(loaded["param_groups"], self.param_groups, strict=True):
                 group["potential"] = saved["potential"]
                 self._geometries |= dict.fromkeys(group["params"], group.pop("duals_under", Geometry.of(group)))
                 for key, p in zip(saved["params"], group["params"], strict=True):
                     for name, value in loaded["state"].get(key, {}).items():
                         if isinstance(value, Tensor):
-                            self.state[p][name] = value.to(self.state[p][name].device, copy=True)
+                            self.state[p][name] = value.to(self.state[p].get(name, p).device, copy=True)
 
         # As hooks that are nearest to torch's own loading, they leave the first and the last word to a user's hooks.
-        with self.register_load_state_dict_pre_hook(upgrade), self.register_load_state_dict_post_hook(undo_casts, True):
+        with self.register_load_state_dict_pre_hook(upgrade), self.register_load_state_dict_post_hook(complete, True):
             super().load_state_dict(state_dict)
 
     def _restored(self, saved: Group, current: Group) -> Group:

@@ -59,7 +59,7 @@ def histogram(panel: Axes, weights: ArrayLike | None, color: str, largest: float
     """Of the weights' sizes, from 0 to `largest` or else to their own largest. A run that diverged has no weights."""
     if weights is None:
         return mark_empty(panel)
-    sizes = np.abs(weights)
+    sizes = np.abs(np.asarray(weights))
     panel.stairs(*np.histogram(sizes, 40, (0, largest or sizes.max() or 1)), fill=True, color=color)
 
 

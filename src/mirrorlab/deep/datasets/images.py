@@ -66,7 +66,8 @@ class ImageSet:
         held_images, held_labels = self.train_images[-count:], self.train_labels[-count:]
         held_out = set(fingerprints(held_images))
         fresh = np.array([fingerprint not in held_out for fingerprint in fingerprints(images)])
-        require(fresh.sum() >= 2, "train.validation", count, "small enough to leave two images that are not its copies")
+        left = int(fresh.sum())
+        require(left >= 2, "train.validation", count, "small enough to leave two images that are not its copies")
         if not fresh.all():
             images, labels = images[fresh], labels[fresh]
         return ImageSet(

@@ -75,7 +75,7 @@ def norm(values: Vector) -> float:
 
 def dot(a: Vector, b: Vector) -> float:
     """The inner product of two vectors, or of two matrices entry by entry."""
-    return np.vdot(a, b)  # type: ignore[return-value]
+    return np.vdot(a, b)
 
 
 def pieces(count: int, width: int) -> Iterator[slice]:

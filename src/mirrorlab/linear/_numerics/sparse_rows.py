@@ -71,7 +71,7 @@ def _sparse_svd(X: Matrix, used: NDArray[np.bool_]) -> tuple[Matrix, Vector, Vec
     values, right, blurred = np.sqrt(squares[clear]), vectors.T[clear], vectors[:, ~clear]
     left, least = aslinearoperator(X) @ aslinearoperator(right.T / values), RANK_TOLERANCE * values.max(initial=0)
     # Columns that are exactly dependent, as one-hot ones are, need no more than this one product.
-    if norm(X @ (blurred @ np.random.default_rng(0).standard_normal(blurred.shape[1]))) <= least / 100:
+    if norm(X @ (blurred @ np.random.default_rng(0).standard_normal(size=len(blurred.T)))) <= least / 100:
         return left, values, right
     scores = X @ blurred
     for _ in range(2):  # the second pass removes what the first one's rounding let through

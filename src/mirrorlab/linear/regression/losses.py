@@ -41,7 +41,7 @@ LOSSES = {
         lambda r: np.where(np.abs(r) <= 1, r * r / 2, np.abs(r) - 0.5),
         lambda r: r / np.maximum(np.abs(r), 1),
         lambda r: (np.abs(r) <= 1).astype(np.float64),
-        lambda r: 1 / np.maximum(np.abs(r), 1),
+        lambda r: 1 / np.abs(r).clip(min=1),
     ),
     "quartic": Loss(lambda r: np.square(r * r) / 4, lambda r: r * r * r, lambda r: 3 * r * r, np.square),
 }

@@ -68,7 +68,7 @@ class Method:
         return [trial.test_error for trial in self.trials]
 
     def ties_with(self, other: "Method") -> bool:
-        return np.abs(np.subtract(self.test_errors, other.test_errors)).max() <= SAME * np.mean(other.test_errors)
+        return np.allclose(self.test_errors, other.test_errors, rtol=0, atol=SAME * np.mean(other.test_errors))
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def _compare(psi: PNorm, problems: list[Problem], settings: Settings) -> dict[st
 
 
 def _ending(ends: list[Vector], limits: list[Vector], problems: list[Problem]) -> Ending:
-    if not np.isfinite(ends).all():
+    if not np.isfinite(np.stack(ends)).all():
         return Ending(DIVERGED, math.nan, math.nan, None)
     distance = np.max([relative_distance(w, limit) for w, limit in zip(ends, limits, strict=True)])
     loss = np.mean([np.square(X @ w - y).sum() for w, (X, y, _) in zip(ends, problems, strict=True)])

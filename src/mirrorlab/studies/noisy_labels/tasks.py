@@ -86,7 +86,7 @@ def network_task(shares: Sequence[float], seeds: Sequence[int], samples: int, hi
     pixels, trials = images.shape[1], []
     for share, seed in product(shares, seeds):
         random = np.random.default_rng(seed)
-        order = random.permutation(len(digits))
+        order = torch.from_numpy(random.permutation(len(digits)))
         inputs = images[order].float()
         inputs = (inputs - inputs[:samples].mean(0)) / inputs[:samples].std()
         shapes = [(hidden, pixels), (hidden, 1), (_CLASSES, hidden), (_CLASSES, 1)]

@@ -70,7 +70,7 @@ def find_notation(cells: Cells, expected: Notation, presume_point: bool) -> Nota
     grouped = (expected.grouped and decimal == expected.decimal) or decimal in _proofs(cells[unsettled])
     for row, column in () if grouped else np.argwhere(unsettled):
         if _TWO_READINGS.fullmatch(cells[row, column]):
-            raise AmbiguousNumberError(row, column)
+            raise AmbiguousNumberError(int(row), int(column))
     return Notation(expected.separator, decimal, grouped)
 
 

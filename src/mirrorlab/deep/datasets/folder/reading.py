@@ -4,6 +4,7 @@ import itertools
 import logging
 import multiprocessing
 import statistics
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -69,8 +70,8 @@ def _decoded(paths: list[str], side: int, crop: bool, usual_side: int) -> Iterat
     """In order, from as many processes as the work is worth. For small pictures, threads would queue for the GIL."""
     cost = usual_side**2 + _PIXELS_PER_FILE
     workers = min(torch.get_num_threads(), len(paths) * cost // _PIXELS_PER_WORKER)
-    # The platform's own start method: joblib's workers default to "loky", and can start others only by forking.
-    method, process = multiprocessing.get_all_start_methods()[0], multiprocessing.current_process()
+    # A worker that is not forked imports torch again, and joblib's own workers can start others only by forking.
+    method, process = "fork" if sys.platform == "linux" else "spawn", multiprocessing.current_process()
     parallel = workers > 1 and not process.daemon and (method == "fork" or not multiprocessing.parent_process())
     loader = DataLoader[str](
         paths,  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from torch import nn
 
 from mirrorlab import SMD, ElasticNet, Grouped, Hypentropy, PNorm, Spectral
 from mirrorlab.errors import InputError
-from mirrorlab.optim.starts import ADAPTER_SIZE
+from mirrorlab.optim.starts import SAFE_ADAPTER_SIZE
 
 FINE_TUNING = {"potential": PNorm(10), "momentum": 0.9, "reach": 0.01}
 
@@ -200,16 +200,21 @@ def test_reach_is_refused_where_a_change_would_run_away(psi):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_both_factors_of_pefts_lora_are_found_with_no_names():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("frozen", "given", "size"), [(0.02, True, 8.6), (0.5, True, 45), (0.5, False, 10)])
+def test_both_factors_of_pefts_lora_are_found_and_sized_by_the_frozen_matrix(frozen, given, size, dtype):
     from peft import LoraConfig, get_peft_model
 
-    model = get_peft_model(nn.Sequential(layer(0)), LoraConfig(r=4, target_modules=["0"]))
+    layers = nn.ModuleList([layer(0), layer(1), layer(2)]).to(dtype)
+    nn.init.constant_(layers[1].weight, frozen)
+    model = get_peft_model(layers, LoraConfig(r=4, target_modules=["1"]))
     trained = [p for p in model.parameters() if p.requires_grad]
-    optimizer = SMD(trained, **FINE_TUNING)
-    push(optimizer, size=0.01)
+    optimizer = SMD(model.parameters() if given else trained, **FINE_TUNING)
+    sum(p.sum() for p in trained).backward()
+    optimizer.step()
     for p in trained:
-        expected = 0.01 * ADAPTER_SIZE / p.shape[1] ** 0.5 * 9 ** (1 / 8)
-        assert optimizer.state[p]["scale"].item() == pytest.approx(expected)
+        expected = 0.01 * size / p.shape[1] ** 0.5 * 9 ** (1 / 8)
+        assert optimizer.state[p]["scale"].item() == pytest.approx(expected, rel=torch.finfo(dtype).resolution * 2)
     assert [tuple(p.shape) for p in trained] == [(4, 40), (20, 4)]
 
 
@@ -225,7 +230,7 @@ def test_saved_adapters_train_on_as_new_ones_do_and_bottlenecks_are_no_adapters(
     params = [nn.Parameter(torch.full(shape, 0.05)) for shape in shapes]
     push(optimizer := SMD(params, **FINE_TUNING))
     for p in params[:8]:
-        size = ADAPTER_SIZE / p.shape[1] ** 0.5 if are_adapters else 0.05
+        size = SAFE_ADAPTER_SIZE / p.shape[1] ** 0.5 if are_adapters else 0.05
         assert optimizer.state[p]["scale"].item() == pytest.approx(0.01 * size * 9 ** (1 / 8), rel=1e-5)
 
 

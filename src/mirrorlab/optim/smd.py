@@ -220,8 +220,8 @@ class SMD(Optimizer):
         return Layout(group, params, self.state)
 
     def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
-        trained = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
-        return starts.scales_for(params, geometry, self._new, starts.adapters(trained) if geometry.reach else ())
+        every = [p for group in self.param_groups for p in group["params"]]
+        return starts.scales_for(params, geometry, self._new, starts.adapter_sizes(every) if geometry.reach else {})
 
     def _carry_over(self, p: Tensor, old: Geometry, new: Geometry) -> None:
         """The group's potential, `scaled` or `reach` has changed. Afterwards, p must be what its dual gives."""

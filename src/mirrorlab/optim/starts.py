@@ -1,7 +1,7 @@
 """What is read off the weights at their first step: each tensor's scale, and whether the settings would harm them."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 
 from torch import Tensor, nn
@@ -14,54 +14,73 @@ from mirrorlab.potentials.base import at_least_float32, fan_in, root_mean_square
 
 # Under `reach`, a pretrained tensor is measured by its own root mean square. A new one has much further to go, and
 # takes these sizes in its place. Those of matrices are divided by √fan_in.
-ADAPTER_SIZE = 30.0  # both factors of a low-rank adapter, and any other matrix that starts at zero
+ZERO_MATRIX_SIZE = 30.0
 NEW_LAYER_SIZE, NEW_BIAS_SIZE = 50.0, 10.0  # the layers that `new` names
 ZERO_BIAS_SIZE = 0.1
+# Both factors of a low-rank adapter take a multiple of the size of the frozen matrix that they adapt, up to a limit.
+# If the optimizer was not given that matrix, they take a size that is safe for small weights.
+ADAPTER_MULTIPLE, LARGEST_ADAPTER_SIZE, SAFE_ADAPTER_SIZE = 430.0, 45.0, 10.0
 ZERO_MATRIX, ZERO_BIAS = 2e-4, 2e-3  # a root mean square up to this counts as a start at zero
 
 _LARGEST_GAIN = 20  # how many times further than SGD's a step at the default rate may go
 
 
 def scales_for(
-    params: list[Tensor], geometry: Geometry, new: Collection[Tensor], adapters: Collection[Tensor]
+    params: list[Tensor], geometry: Geometry, new: Collection[Tensor], adapters: Mapping[Tensor, float]
 ) -> Iterator[Tensor]:
     """The s of each of `params`. It is taken over all of a sharded tensor."""
     for p in params:
         psi = geometry.potential.for_shape(p.shape)
         start = whole(p).to(psi.dual_dtype(p.dtype))
         if geometry.reach:
-            size = _size_under_reach(start, p in new, p in adapters)
+            size = _size_under_reach(start, p in new, adapters.get(p))
             yield geometry.reach * psi.scale_at(psi.size_factor(p.shape) * size)
         else:
             yield psi.scale_for(start)
 
 
-def _size_under_reach(start: Tensor, is_new: bool, is_adapter: bool) -> Tensor:
+def _size_under_reach(start: Tensor, is_new: bool, adapter_size: float | None) -> Tensor:
     size = root_mean_square(start)
     if start.ndim < 2:
         return size.fill_(NEW_BIAS_SIZE) if is_new else size.where(size > ZERO_BIAS, ZERO_BIAS_SIZE)
-    if is_new or is_adapter or size <= ZERO_MATRIX:
-        return size.fill_((NEW_LAYER_SIZE if is_new else ADAPTER_SIZE) / math.sqrt(fan_in(start.shape)))
+    if is_new or adapter_size or size <= ZERO_MATRIX:
+        given = NEW_LAYER_SIZE if is_new else adapter_size or ZERO_MATRIX_SIZE
+        return size.fill_(given / math.sqrt(fan_in(start.shape)))
     return size
 
 
-def adapters(params: list[Tensor]) -> set[Tensor]:
-    """The factors of LoRA's products BA among the trained `params`: two matrices in a row that meet in a low rank.
+def adapter_sizes(params: list[Tensor]) -> dict[Tensor, float]:
+    """The size of each of LoRA's factors among `params`. A pair adapts the last frozen matrix of its product's size."""
+    pairs = _adapter_pairs([p for p in params if p.grad is not None])
+    frozen: dict[int, Tensor] = {}
+    sizes: dict[Tensor, float] = {}
+    for p in params:
+        if not p.requires_grad and p.ndim > 1:
+            frozen[p.numel()] = p
+        elif (b := pairs.get(p)) is not None:
+            adapted = frozen.get(len(b) * fan_in(p.shape))
+            size = 0.0 if adapted is None else ADAPTER_MULTIPLE * float(root_mean_square(whole(adapted)))
+            sizes[p] = sizes[b] = min(size, LARGEST_ADAPTER_SIZE) or SAFE_ADAPTER_SIZE
+    return sizes
+
+
+def _adapter_pairs(trained: list[Tensor]) -> dict[Tensor, Tensor]:
+    """The B for each A of LoRA's products BA: two matrices in a row that meet in a low rank.
 
     A new pair has one factor at zero. Saved pairs differ from a network's own bottlenecks in that they are far
     narrower, and are nearly all that is trained.
     """
-    new: set[Tensor] = set()
-    narrow: set[Tensor] = set()
-    for a, b in pairwise(params):
+    new: dict[Tensor, Tensor] = {}
+    narrow: dict[Tensor, Tensor] = {}
+    for a, b in pairwise(trained):
         if min(a.ndim, b.ndim) < 2 or len(a) != b.shape[1]:
             continue
         rank, width = len(a), min(fan_in(a.shape), len(b))
         if 2 * rank <= width and min(float(root_mean_square(whole(factor))) for factor in (a, b)) <= ZERO_MATRIX:
-            new |= {a, b}
+            new[a] = b
         if 8 * rank <= width:
-            narrow |= {a, b}
-    return new | narrow if len(narrow) >= max(4, 0.8 * sum(p.ndim > 1 for p in params)) else new
+            narrow[a] = b
+    return new | narrow if 2 * len(narrow) >= max(4, 0.8 * sum(p.ndim > 1 for p in trained)) else new
 
 
 def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set[Tensor]:

@@ -234,6 +234,23 @@ def test_saved_adapters_train_on_as_new_ones_do_and_bottlenecks_are_no_adapters(
         assert optimizer.state[p]["scale"].item() == pytest.approx(0.01 * size * 9 ** (1 / 8), rel=1e-5)
 
 
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("rank", [2, 24])
+def test_saved_adapters_of_any_rank_are_found_by_their_frozen_matrices_even_in_groups_of_their_own(rank, apart):
+    named = []
+    for block, size in enumerate([0.02, 0.05]):
+        named.append((f"{block}.base_layer", nn.Parameter(torch.full((32, 64), size), requires_grad=False)))
+        named.append((f"{block}.lora_A", nn.Parameter(torch.full((rank, 64), 0.05))))
+        named.append((f"{block}.lora_B", nn.Parameter(torch.full((32, rank), 0.05))))
+    optimizer = SMD([{"params": named[start::3]} for start in (2, 1, 0)] if apart else named, **FINE_TUNING)
+    trained = [p for _, p in named if p.requires_grad]
+    sum(p.sum() for p in trained).backward()
+    optimizer.step()
+    for p, size in zip(trained, [8.6, 8.6, 21.5, 21.5], strict=True):
+        expected = 0.01 * size / p.shape[1] ** 0.5 * 9 ** (1 / 8)
+        assert optimizer.state[p]["scale"].item() == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_a_new_head_goes_much_further_than_pretrained_layers(named):
     model = nn.ModuleDict({"head_block": layer(0), "head": layer(1)})
@@ -247,9 +264,20 @@ def test_a_new_layer_that_cannot_be_found_is_named():
         SMD(layer(0).named_parameters(), new="head", **FINE_TUNING)
     with pytest.raises(InputError, match="named_parameters"):
         SMD(layer(0).parameters(), new="head", **FINE_TUNING)
+    with pytest.raises(InputError, match="a Linear that this optimizer does not train"):
+        SMD(layer(0).parameters(), new=layer(1), **FINE_TUNING)
+    with pytest.raises(InputError, match="not to a group"):
+        SMD([{"params": layer(0).parameters(), "new": "head"}], **FINE_TUNING)
 
 
-@pytest.mark.parametrize("learned", [lambda w: w * torch.randn(len(w), 1).exp(), lambda w: w * torch.randn_like(w)])
+@pytest.mark.parametrize(
+    "learned",
+    [
+        lambda w: w * torch.randn(len(w), 1).exp(),
+        lambda w: w * torch.randn_like(w),
+        lambda w: w + 0.04 * torch.randn(64, 1).sign() * torch.randn(64).sign(),
+    ],
+)
 def test_scaled_at_a_large_q_refuses_trained_weights(learned):
     torch.manual_seed(0)
     p = nn.Parameter(learned(0.1 * torch.randn(64, 64)))

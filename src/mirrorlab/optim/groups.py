@@ -98,6 +98,7 @@ def step_gain(psi: Potential, size: float) -> float:
 
 def check_settings(group: Group) -> None:
     psi, reach = as_potential(group["potential"]), group["reach"]
+    require("new" not in group, "new", group.get("new"), "given to the optimizer, and not to a group")
     if isinstance(group["lr"], Tensor):
         require(group["lr"].numel() == 1, "the number of elements in a tensor lr", group["lr"].numel(), "one")
     for name in ("lr", "momentum", "weight_decay"):

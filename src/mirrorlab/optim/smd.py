@@ -95,7 +95,7 @@ class SMD(Optimizer):
         self._without_rate: set[Tensor] = set()
         self._forget_layouts()
         super().__init__(params, defaults)
-        self._new = starts.parameters_of([new] if isinstance(new, str | nn.Module) else new, self.param_groups)
+        self._new = starts.parameters_of([new] if isinstance(new, str | nn.Module) else new or (), self.param_groups)
 
     def _forget_layouts(self) -> None:
         self._layouts: dict[int, Layout] = {}
@@ -220,8 +220,8 @@ class SMD(Optimizer):
         return Layout(group, params, self.state)
 
     def _first_scales(self, params: list[Tensor], geometry: Geometry) -> Iterable[Tensor]:
-        every = [p for group in self.param_groups for p in group["params"]]
-        return starts.scales_for(params, geometry, self._new, starts.adapter_sizes(every) if geometry.reach else {})
+        adapters = starts.adapter_sizes(self.param_groups) if geometry.reach else {}
+        return starts.scales_for(params, geometry, self._new, adapters)
 
     def _carry_over(self, p: Tensor, old: Geometry, new: Geometry) -> None:
         """The group's potential, `scaled` or `reach` has changed. Afterwards, p must be what its dual gives."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
+from operator import itemgetter
 
-from torch import Tensor, nn
+from torch import Tensor, linalg, nn
 
 from mirrorlab.errors import InputError
 from mirrorlab.optim.groups import Geometry, Group, step_gain
@@ -49,46 +50,61 @@ def _size_under_reach(start: Tensor, is_new: bool, adapter_size: float | None) -
     return size
 
 
-def adapter_sizes(params: list[Tensor]) -> dict[Tensor, float]:
-    """The size of each of LoRA's factors among `params`. A pair adapts the last frozen matrix of its product's size."""
-    pairs = _adapter_pairs([p for p in params if p.grad is not None])
-    frozen: dict[int, Tensor] = {}
+def adapter_sizes(groups: list[Group]) -> dict[Tensor, float]:
+    """The size of each factor of LoRA's products BA: two trained matrices in a row that meet in a lower rank.
+
+    A pair is known by a frozen matrix of the product's shape before it, or else by a factor at zero. Saved pairs that
+    have neither differ from a network's own bottlenecks in that they are narrow, and nearly all that is trained.
+    """
+    params = _in_order(groups)
+    trained = [p for p in params if p.grad is not None]
+    pairs = {a: b for a, b in pairwise(trained) if min(a.ndim, b.ndim) > 1 and len(a) == b.shape[1] <= _width(a, b)}
+    narrow = [a for a, b in pairs.items() if 8 * len(a) <= _width(a, b)]
+    only_adapters = 2 * len(narrow) >= max(4, 0.8 * sum(p.ndim > 1 for p in trained))
+    frozen: dict[frozenset[int], Tensor] = {}  # the last of each shape, either way round
     sizes: dict[Tensor, float] = {}
-    for p in params:
-        if not p.requires_grad and p.ndim > 1:
-            frozen[p.numel()] = p
-        elif (b := pairs.get(p)) is not None:
-            adapted = frozen.get(len(b) * fan_in(p.shape))
-            size = 0.0 if adapted is None else ADAPTER_MULTIPLE * float(root_mean_square(whole(adapted)))
-            sizes[p] = sizes[b] = min(size, LARGEST_ADAPTER_SIZE) or SAFE_ADAPTER_SIZE
+    for a in params:
+        if not a.requires_grad and a.ndim > 1:
+            frozen[frozenset((len(a), fan_in(a.shape)))] = a
+        if (b := pairs.get(a)) is None or a in sizes:
+            continue
+        if (adapted := frozen.get(frozenset((len(b), fan_in(a.shape))))) is not None and len(a) < _width(a, b):
+            sizes[a] = sizes[b] = min(ADAPTER_MULTIPLE * _size(adapted), LARGEST_ADAPTER_SIZE) or SAFE_ADAPTER_SIZE
+        elif only_adapters or (2 * len(a) <= _width(a, b) and min(_size(a), _size(b)) <= ZERO_MATRIX):
+            sizes[a] = sizes[b] = SAFE_ADAPTER_SIZE
     return sizes
 
 
-def _adapter_pairs(trained: list[Tensor]) -> dict[Tensor, Tensor]:
-    """The B for each A of LoRA's products BA: two matrices in a row that meet in a low rank.
+def _width(a: Tensor, b: Tensor) -> int:
+    return min(fan_in(a.shape), len(b))
 
-    A new pair has one factor at zero. Saved pairs differ from a network's own bottlenecks in that they are far
-    narrower, and are nearly all that is trained.
-    """
-    new: dict[Tensor, Tensor] = {}
-    narrow: dict[Tensor, Tensor] = {}
-    for a, b in pairwise(trained):
-        if min(a.ndim, b.ndim) < 2 or len(a) != b.shape[1]:
-            continue
-        rank, width = len(a), min(fan_in(a.shape), len(b))
-        if 2 * rank <= width and min(float(root_mean_square(whole(factor))) for factor in (a, b)) <= ZERO_MATRIX:
-            new[a] = b
-        if 8 * rank <= width:
-            narrow[a] = b
-    return new | narrow if 2 * len(narrow) >= max(4, 0.8 * sum(p.ndim > 1 for p in trained)) else new
+
+def _size(p: Tensor) -> float:
+    return float(root_mean_square(whole(p)))
+
+
+def _in_order(groups: list[Group]) -> list[Tensor]:
+    """Groups may part a layer's tensors, as LoRA+ does. Their names, if there are any, bring them together again."""
+    if len(groups) > 1 and (named := _named(groups)):
+        return [p for _, p in sorted(named, key=itemgetter(0))]
+    return [p for group in groups for p in group["params"]]
+
+
+def _named(groups: list[Group]) -> list[tuple[str, Tensor]]:
+    return [pair for group in groups for pair in zip(group.get("param_names", ()), group["params"], strict=False)]
 
 
 def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set[Tensor]:
     """The parameters of the layers that `new` gives, as modules or by name."""
-    named = [pair for group in groups for pair in zip(group.get("param_names", ()), group["params"], strict=False)]
+    named, trained = _named(groups), {p for group in groups for p in group["params"] if p.requires_grad}
     found: set[Tensor] = set()
     for layer in layers:
         if isinstance(layer, nn.Module):
+            if trained.isdisjoint(layer.parameters()):
+                raise InputError(
+                    f"new= is a {type(layer).__name__} that this optimizer does not train. "
+                    "peft trains a copy of a head, so give its name, or take it from peft's model"
+                )
             found.update(layer.parameters())
         elif matches := [p for name, p in named if f".{layer}." in f".{name}."]:
             found.update(matches)
@@ -102,7 +118,7 @@ def parameters_of(layers: Iterable[str | nn.Module], groups: list[Group]) -> set
 def check_default_rate(p: Tensor, potential: Potential) -> None:
     """The default rate is SGD's. A plain potential can turn it into steps that are far larger than the weights."""
     psi = potential.for_shape(p.shape)
-    size = float(root_mean_square(whole(p)))
+    size = _size(p)
     if p.ndim < 2 or not size:  # whether a bias happens to start small must not decide
         size = max(size, ZERO_BIAS_SIZE)
     if (gain := step_gain(psi, psi.size_factor(p.shape) * size)) > _LARGEST_GAIN:
@@ -138,4 +154,7 @@ def _has_learned_small_weights(matrix: Tensor) -> bool:
         sizes, by_chance = sizes[sizes > 0], squares.var() / squares.shape[dim]
         if len(sizes) > 1 and sizes.var() > by_chance * (1.5 + 8 / math.sqrt(len(sizes))):
             return True
-    return False
+    # Training also adds directions that stand out. The largest singular value of m × n draws is near σ(√m + √n).
+    corner = at_least_float32(matrix).flatten(1)[:256, :256]
+    by_chance = corner.std() * sum(map(math.sqrt, corner.shape))
+    return bool(linalg.matrix_norm(corner - corner.mean(), 2) > by_chance * (1.03 + 0.6 / min(corner.shape) ** 0.5))

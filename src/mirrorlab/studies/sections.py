@@ -12,8 +12,8 @@ from mirrorlab.report.parts import Section, Table
 
 def study_section(result: AnyStudyResult) -> Section:
     """What studies/NAME/section.py makes of the result. A study with no such file gets a table of its runs."""
-    module = f"mirrorlab.studies.{result.config.name}.section"
-    if find_spec(module):
+    study = import_module(f"mirrorlab.studies.{result.config.name}")
+    if hasattr(study, "__path__") and find_spec(module := f"{study.__name__}.section"):
         # `section` gets the result as the type that it is annotated with, and as plain JSON if it has none.
         section: Section = validate_call(import_module(module).section)(result.model_dump(mode="json"))
     else:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from mirrorlab import SMD, ElasticNet, Grouped, Mirrored, PNorm, SparseSMD, Spectral
+from mirrorlab import RMD, SMD, ElasticNet, Grouped, Mirrored, PNorm, SparseSMD, Spectral
 
 SHAPES = [(32, 8, 3, 3), (32,), (64, 72), (10, 64), (10,)]
 OPTIMIZERS = {
@@ -38,3 +38,18 @@ def test_float32_follows_float64(name, device):
     expected = change_after_steps(OPTIMIZERS[name], "cpu", torch.float64)
     found = change_after_steps(OPTIMIZERS[name], device, torch.float32)
     assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_rmd_in_float32_follows_float64(device):
+    def weights(device, dtype):
+        data = torch.randn(12, 31, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+        w = nn.Parameter(torch.full_like(data[0, 1:], 0.1))
+        rmd = RMD(optimizer := SMD([w], 0.01, PNorm(3)), samples=12, loss_weight=0.5, signed=False)
+        for indices in torch.arange(12).repeat(3).split(4):
+            optimizer.zero_grad()
+            rmd(nn.functional.softplus(data[indices, 1:] @ w), indices).backward()
+            optimizer.step()
+        return w.detach().cpu().double()
+
+    torch.testing.assert_close(weights(device, torch.float32), weights("cpu", torch.float64), rtol=1e-3, atol=1e-5)

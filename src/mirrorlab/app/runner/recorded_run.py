@@ -20,7 +20,7 @@ from mirrorlab.labels import numbers
 from mirrorlab.outcome import DIVERGED
 
 if TYPE_CHECKING:  # publishing needs no MLflow
-    from mirrorlab.app.tracking import Run, Tracker
+    from mirrorlab.app.tracking import TrackedRun, Tracker
 
 FULL_DISK_RETRY_SECONDS = 5.0
 
@@ -55,7 +55,7 @@ class RecordedRun:
         planned = config.train.total_steps(len(training.batches))
         self.bar = stack.enter_context(progress_bar(self.name, self.saved_steps, planned))
 
-    def _track(self, tracker: "Tracker") -> AbstractContextManager["Run"]:
+    def _track(self, tracker: "Tracker") -> AbstractContextManager["TrackedRun"]:
         config, images, settings = self.config, self.training.images, self.config.model_dump(mode="json")
         tags = {"study": config.study, "optimizer": config.optimizer, "data": images.name, "data_hash": images.digest}
         if config.optimizer == "smd":

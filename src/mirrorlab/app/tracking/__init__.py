@@ -45,14 +45,16 @@ class Tracker:
     @contextmanager
     def run(
         self, name: str, config: Mapping[str, Any], tags: Mapping[str, str], token: str | None = None
-    ) -> Iterator["Run"]:
+    ) -> Iterator["TrackedRun"]:
         """A new run, or the one that has this `token`. It never stays RUNNING after an error."""
         if token:  # an earlier attempt has nothing to add, and would mark the run as ended
             with suppress(OSError):
                 (self._backlog / f"{token}.json").unlink()
         version = code_version()
         source = {"code_version": version, "mlflow.source.git.commit": version, "mlflow.source.name": "mirrorlab"}
-        run = Run(self, Entry(token or uuid.uuid4().hex, self.experiment, name, dict(config), {**tags, **source}))
+        run = TrackedRun(
+            self, Entry(token or uuid.uuid4().hex, self.experiment, name, dict(config), {**tags, **source})
+        )
         try:
             yield run
         except BaseException as error:
@@ -99,7 +101,7 @@ class Tracker:
                 warn(f"what MLflow lacks is kept in {self._backlog}, in case a later run can open the same store")
 
 
-class Run:
+class TrackedRun:
     """What there is to log of one run. Values that are None are left out."""
 
     def __init__(self, tracker: Tracker, entry: Entry) -> None:

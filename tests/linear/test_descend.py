@@ -40,8 +40,14 @@ def test_runs_in_one_batch_end_as_they_do_alone(batch_size):
     *columns, seeds = zip(*runs, strict=True)
     for (problem, psi, rate, decay, seed), curve in zip(runs, descend(*columns, 40, batch_size, seeds), strict=True):
         [alone] = descend([problem], psi, [rate], [decay], 40, batch_size, seed)
-        np.testing.assert_allclose(curve.w, alone.w, rtol=1e-9)
-        np.testing.assert_allclose(curve.losses, alone.losses, rtol=1e-9)
+        assert (curve.w.tolist(), curve.losses) == (alone.w.tolist(), alone.losses)
+
+
+@pytest.mark.parametrize("samples", [2, 15])
+def test_many_runs_on_one_matrix_differ_from_lone_ones_only_by_rounding(samples):
+    problem, rates = Design(weights=21).draw(samples, seed=0), np.linspace(0.001, 0.01, 9)
+    for rate, curve in zip(rates, descend([problem] * 9, PNorm(1.5), rates, [1.0] * 9, 40), strict=True):
+        np.testing.assert_allclose(curve.w, descend([problem], PNorm(1.5), [rate], [1.0], 40)[0].w, rtol=1e-9)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

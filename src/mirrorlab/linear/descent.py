@@ -23,7 +23,7 @@ OfRuns = Callable[[Vector], Vector]
 """A function of one run's vector, or of a stack with a row for each of several runs."""
 
 _RECORDS, _DRAWS = 200, 1024
-# From this many runs on one XᵀX, a matrix product beats a symmetric product for each.
+# From this many runs on one X, a matrix product beats a product for each. BLAS rounds the two differently.
 _MANY = 8
 
 
@@ -49,7 +49,7 @@ def descend(
     """z ← z − rate·decay^i·∇‖Xw − y‖², over all rows or over `batch_size` random ones, for each problem.
 
     The problems have one number of weights. `potential` and `seed` are one for all, or one for each.
-    Runs whose X is the same array share its products.
+    Eight or more runs whose X is the same array share its products, which can change their last digits.
     """
     count = len(problems)
     potentials = [potential] * count if isinstance(potential, Potential) else potential
@@ -142,17 +142,20 @@ def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
     """Xᵀ(Xw − y) for runs that share X, by whichever way reads the least memory."""
     if runs[0].batch_size:
         return _sampled_gradients(runs)
-    X, y = runs[0].problem.X, np.stack([run.problem.y for run in runs]) if len(runs) > 1 else runs[0].problem.y
-    samples, weights = X.shape
+    X, y = runs[0].problem.X, np.stack([run.problem.y for run in runs])
+    (samples, weights), few = X.shape, len(runs) < _MANY
+    # NumPy multiplies each matrix of a stack by itself.
+    shape = (-1,) if len(runs) == 1 else (len(runs), 1, -1) if few else (len(runs), -1)
+    y = y.reshape(shape)
     if 2 * samples < weights or 8 * iterations < weights:
         # A piece that has just given its residuals is still in the cache.
         parts = [(X[piece], y[..., piece]) for piece in pieces(samples, 2 * weights)]
-        return lambda w: reduce(np.add, [(w @ rows.T - wanted) @ rows for rows, wanted in parts])
+        return lambda w: reduce(np.add, [(w.reshape(shape) @ x.T - wanted) @ x for x, wanted in parts]).reshape(w.shape)
     # XᵀX is at most twice the size of X here, and a symmetric product reads half of it.
-    gram, offset = (X.T @ X).T, y @ X
+    gram, offset = (X.T @ X).T, (y @ X).reshape(len(runs), -1)
     if len(runs) == 1:
-        return lambda w: blas.dsymv(1.0, gram, w, -1.0, offset)
-    return lambda w: (w @ gram if len(w) >= _MANY else [blas.dsymv(1.0, gram, row) for row in w]) - offset
+        return lambda w: blas.dsymv(1.0, gram, w) - offset[0]
+    return lambda w: ([blas.dsymv(1.0, gram, row) for row in w] if few else w @ gram) - offset
 
 
 def _sampled_gradients(runs: list[_Run]) -> OfRuns:

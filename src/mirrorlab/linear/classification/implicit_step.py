@@ -12,7 +12,7 @@ from mirrorlab.linear.classification.normalized_loss import Evaluation, Normaliz
 from mirrorlab.potentials import ElasticNet, Entropy
 
 # A step that needs more than these is better taken again at a nearer rate.
-_NEWTON_STEPS, _HALVINGS = 25, 30
+_NEWTON_STEPS, _HALVINGS = 25, 10
 _EXACT = 1e-9
 
 
@@ -34,13 +34,20 @@ class ImplicitStep:
     def at_dual(self, z: Vector) -> Point:
         return Point(w := self.maps.inverse(z), z, self.loss.at(self.X @ w))
 
+    def _at_weights(self, w: Vector) -> Point:
+        return Point(w, self.maps.mirror(w), self.loss.at(self.X @ w))
+
     def pull(self, loss: Evaluation) -> Vector:
         """−∇f."""
         return self.X.T @ (self.loss.y * loss.shares)
 
-    def take(self, near: Point, near_rate: float, rate: float) -> Point | None:
-        """The step's end, if it is within reach of `near`."""
-        point, value = self._lowest([near, self.at_dual(near.z * (rate / near_rate))], rate)
+    def take(self, far: Point, near: Point, near_rate: float, rate: float) -> Point | None:
+        """The step's end, if it is within reach of `near`, which came after `far`."""
+        starts = [near, scaled := self.at_dual(near.z * (rate / near_rate))]
+        if self.moves_w:  # w tends to a straight line, which misses the origin
+            ahead = np.divide(norm(scaled.w) - norm(near.w), norm(near.w) - norm(far.w))
+            starts.append(self._at_weights(near.w + ahead * (near.w - far.w)))
+        point, value = self._lowest(starts, rate)
         for _ in range(_NEWTON_STEPS):
             gradient = point.z - rate * (pull := self.pull(point.loss))
             if norm(gradient) <= _EXACT * norm(point.z):
@@ -77,7 +84,7 @@ class ImplicitStep:
         for length in 0.5 ** np.arange(_HALVINGS):
             tried = [self.at_dual(point.z + length * dz)]
             if self.moves_w:
-                tried.append(Point(w := point.w + length * dw, self.maps.mirror(w), self.loss.at(self.X @ w)))
+                tried.append(self._at_weights(point.w + length * dw))
             best, value = self._lowest(tried, rate)
             if value < before - noise:
                 return best, value

@@ -25,7 +25,7 @@ from mirrorlab.potentials import Entropy, Potential
 # The loss is at its minimum once the whitened gradient is this small beside the samples' separate pulls.
 _FLAT = 1e-7
 # A step aims to change the scores by this share: little on a gradual path, and else as much as is safe.
-_GRADUAL_STRIDE, _STRIDE, _EUCLIDEAN_STRIDE = 0.15, 0.5, 1.5
+_GRADUAL_STRIDE, _STRIDE, _EUCLIDEAN_STRIDE = 0.15, 0.7, 1.5
 
 
 def classify(
@@ -144,16 +144,16 @@ class _Run:
         """Each rate is the last times exp(growth), with the growth steered by how much the margins changed."""
         if self.verdict():
             return ""
-        (reached, near), growth = self._first_rate(), stride / 10
+        far, (reached, near), growth = self.point, self._first_rate(), stride / 10
         while not self.verdict():
             rate = reached * math.exp(growth)
-            if (point := self.stepper.take(near, reached, rate)) is None:
+            if (point := self.stepper.take(far, near, reached, rate)) is None:
                 if (growth := growth / 4) < 1e-8:
                     return "rounding error stopped it"
                 continue
             change = math.log1p(norm(point.loss.margins - near.loss.margins) / (norm(near.loss.margins) or 1.0))
             growth = min(growth * min(stride / (change or 1e-9), 2.5), 7.0)
-            self.point, self.total, near, reached = point, rate * point.loss.shares.sum(), point, rate
+            self.point, self.total, far, near, reached = point, rate * point.loss.shares.sum(), near, point, rate
             yield self.step(rate)
         return ""
 

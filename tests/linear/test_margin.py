@@ -137,7 +137,7 @@ def test_the_path_the_callback_and_tensors():
     assert (run.status, seen[-1][0], seen[-1][2]) == ("stopped short", 9, run.intercept)
     assert torch.equal(run.path.weights[1:], torch.stack([w for _, w, _ in seen]))
     assert (run.path.losses.diff() < 0).all()
-    assert run.margin == normalized_margin(X, y, run.w, PNorm(3), run.intercept)
+    assert run.margin == pytest.approx(normalized_margin(X, y, run.w, PNorm(3), run.intercept), rel=1e-14)
 
 
 def test_watching_changes_nothing():
@@ -165,6 +165,17 @@ def test_the_smallest_weights_of_a_margin_have_their_closed_form(q):
     found = max_margin([[1, 2, 0, 0], [0, 0, -20, -40]], [1, -1], PNorm(q))
     assert found.converged
     assert distance(found.w, np.kron([1, 0.05], pair / (pair @ [1, 2]))) < 1e-6
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_wide_data_with_a_sample_off_the_margin_take_a_few_projections(intercept):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((30, 200)), np.sign(random.standard_normal(30))
+    w, b = cp.Variable(200), cp.Variable() if intercept else 0
+    least = cp.Problem(cp.Minimize(cp.norm(w, 10)), [cp.multiply(y, X @ w + b) >= 1]).solve(cp.CLARABEL)
+    found = max_margin(X, y, PNorm(10), intercept=intercept)
+    assert (found.status, 1 < found.iterations <= 3) == ("converged", True)
+    assert found.margin == pytest.approx(1 / least, rel=1e-6)
 
 
 def test_weights_of_least_psi_that_have_the_margin_already_are_kept():

@@ -22,7 +22,7 @@ from mirrorlab.outcome import STOPPED_SHORT
 from mirrorlab.potentials import Potential
 from mirrorlab.potentials.base import check_inverse
 
-_EXACT = 1e-8
+_EXACT, _PROJECTIONS = 1e-8, 3
 
 
 def max_margin(
@@ -66,7 +66,7 @@ def max_margin(
             maps = Maps(_Flattened(psi, shape), (w.size,))
         intercepts = np.tile(np.eye(outputs, outputs * intercept), (len(labels), 1))
         problem = MarginProblem(shifted, labels.ravel(), intercepts, maps, at, 1 / (regularization or math.inf))
-        guessed = _all_on_margin(problem) if problem.steep else active_set(problem, max_iter)
+        guessed = _by_projections(problem, max_iter) if problem.steep else active_set(problem, max_iter)
         point, gap, iterations = guessed or interior_point(problem, max_iter)
         if point is None:
             status, reason = NOT_SEPARABLE, "no weights in ψ's domain give every sample that margin"
@@ -87,17 +87,21 @@ def max_margin(
     return Separator(w, z, offset, margin, gap, status, reason, iterations)
 
 
-def _all_on_margin(problem: MarginProblem) -> Outcome | None:
-    """On very wide data every sample lies on the margin, and the answer is one projection. None if it is not."""
-    if problem.softness or not (guess := active_set(easy := problem.euclidean, 1)) or not guess.point:
+def _by_projections(problem: MarginProblem, max_iter: int) -> Outcome | None:
+    """On very wide data nearly every sample lies on the margin, and a few projections find which. None if not."""
+    if problem.softness or not (guess := active_set(easy := problem.euclidean, 1)) or not (point := guess.point):
         return None
-    if (point := _settle_small_weights(problem, guess.point)) is None:
-        return None
-    solver = NewtonSolver(easy.system, easy.maps.tangent(point.z), np.zeros_like(problem.y))
-    point = point._replace(alpha=problem.y * solver.solve(problem.X @ point.z).v)
-    error = problem.error(point, problem.scores(point))
-    # Rounding could give a tiny multiplier the wrong sign.
-    return Outcome(point, error, 1) if error <= _EXACT and point.alpha.min() > 1e-6 * point.alpha.max() else None
+    for rounds in range(1, min(_PROJECTIONS, max_iter) + 1):
+        if (point := _settle_small_weights(problem, point)) is None:
+            break
+        held = (scores := problem.scores(point)) < (1 + 1e-6) * problem.at
+        solver = NewtonSolver(easy.system, easy.maps.tangent(point.z), np.where(held, 0, 1e150))
+        alpha = problem.y * solver.solve(problem.X @ point.z * held).v * held
+        point = point._replace(alpha=alpha, surplus=np.where(alpha > 0, 0, np.inf))
+        if not alpha.min() < 0:  # rounding could give a tiny multiplier the wrong sign
+            error, clear = problem.error(point, scores), (alpha[held] > 1e-6 * alpha.max()).all()
+            return Outcome(point, error, rounds) if clear and error <= _EXACT else None
+    return None
 
 
 def _settle_small_weights(problem: MarginProblem, point: Point) -> Point | None:

@@ -145,17 +145,14 @@ def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
     X, y = runs[0].problem.X, np.stack([run.problem.y for run in runs])
     (samples, weights), few = X.shape, len(runs) < _MANY
     # NumPy multiplies each matrix of a stack by itself.
-    shape = (-1,) if len(runs) == 1 else (len(runs), 1, -1) if few else (len(runs), -1)
-    y = y.reshape(shape)
+    y = y.reshape(shape := (-1,) if len(runs) == 1 else (len(runs), 1, -1) if few else (len(runs), -1))
     if 2 * samples < weights or 8 * iterations < weights:
         # A piece that has just given its residuals is still in the cache.
         parts = [(X[piece], y[..., piece]) for piece in pieces(samples, 2 * weights)]
         return lambda w: reduce(np.add, [(w.reshape(shape) @ x.T - wanted) @ x for x, wanted in parts]).reshape(w.shape)
     # XᵀX is at most twice the size of X here, and a symmetric product reads half of it.
     gram, offset = (X.T @ X).T, (y @ X).reshape(len(runs), -1)
-    if len(runs) == 1:
-        return lambda w: blas.dsymv(1.0, gram, w) - offset[0]
-    return lambda w: ([blas.dsymv(1.0, gram, row) for row in w] if few else w @ gram) - offset
+    return lambda w: ([blas.dsymv(1.0, gram, row) for row in np.atleast_2d(w)] if few else w @ gram) - offset
 
 
 def _sampled_gradients(runs: list[_Run]) -> OfRuns:

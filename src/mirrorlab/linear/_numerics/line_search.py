@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 
@@ -46,24 +45,18 @@ def search[Point](
     return short if at_high < math.inf else None
 
 
-class Minimum(NamedTuple):
-    length: float
-    point: Vector
-    gradient: Vector
-
-
 def line_minimum(
     gradient: Callable[[Vector], Vector], start: Vector, first: Vector, move: Vector, wanted: Vector, guess: float = 1.0
-) -> Minimum | None:
+) -> tuple[float, tuple[Vector, Vector]] | None:
     """Roughly the minimum along `move` of f(x) − (first + wanted)·x, or None if that rises from the start.
 
-    f is convex, with this `gradient`, which is `first` at the start.
+    f is convex, with this `gradient`, which is `first` at the start. It gives the length, the x and its gradient.
     """
     along = move / norm(move)
     fall = dot(along, wanted)
 
-    def progress(length: float) -> tuple[float, Minimum]:
+    def progress(length: float) -> tuple[float, tuple[Vector, Vector]]:
         there = gradient(point := start + length * move)
-        return float(dot(along, there - first) / fall), Minimum(length, point, there)
+        return float(dot(along, there - first) / fall), (point, there)
 
-    return found[1] if fall > 0 and (found := search(progress, guess, 0.01)) else None
+    return search(progress, guess, 0.01) if fall > 0 else None

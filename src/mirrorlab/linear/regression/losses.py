@@ -28,8 +28,8 @@ class Loss(NamedTuple):
             move = -(axes @ least_squares(weighted, slope / roots)[0])
             if not (found := line_minimum(self.slope, residual, slope, move, -slope)):
                 break
-            residual = found.point
-            if found.length * norm(move) <= accuracy:
+            length, (residual, _) = found
+            if length * norm(move) <= accuracy:
                 break
         return residual
 

@@ -84,7 +84,7 @@ def _on_multipliers(system: System) -> Iterates:
         guess = np.divide(norm(maps.mirror(w + wanted) - z), norm(move)) if solve is None else 1.0
         if not (found := line_minimum(maps.inverse, z, w, move, wanted, guess)):
             return
-        length, z, w = found
+        length, (z, w) = found
         residual = system.residual(w)
         yield w, z, system.gap(residual, w)
         # The Hessian vanishes wherever weights are zero, so it is damped, less and less as the residual falls.
@@ -115,4 +115,5 @@ def _on_weights(system: System) -> Iterates:
         if not (found := line_minimum(maps.mirror, w, z, move, -gradient)):
             yield w, z, error
             return
-        w, damping, stride = found.point, float(dot(-move / norm(move), gradient)), found.length * norm(move) / size
+        length, (w, _) = found
+        damping, stride = float(dot(-move / norm(move), gradient)), length * norm(move) / size

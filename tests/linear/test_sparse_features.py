@@ -1,6 +1,7 @@
 """Sparse features give the dense answer, and stay sparse."""
 
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -155,3 +156,34 @@ def test_repeated_entries_are_summed_in_a_copy():
 def test_an_infinity_is_named_by_its_place(method):
     with pytest.raises(InputError, match=r"inf at X\[1, 2\]"):
         method(sparse.csc_array([[1, 0, 0], [0, 2, np.inf]]), [1, -1], PNorm(2))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_column_in_large_units_does_not_hide_the_error_of_a_regularized_fit(seed):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((8, 12)) * np.logspace(-5, 6, 12)
+    y, sizes = X @ random.standard_normal(12), np.hypot(np.linalg.norm(X, axis=0), 1)
+    ridge = np.linalg.lstsq(np.vstack([X, np.eye(12)]) / sizes, np.append(y, np.zeros(12)))[0] / sizes
+    cut, whole = (solve(sparse.csr_array(X), y, PNorm(2), regularization=1, max_iter=most) for most in (1, None))
+    assert not cut.converged or distance(cut.w, ridge) < 1e-6
+    assert whole.converged
+    assert distance(whole.w, ridge) < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_run_that_stalls_ends_near_its_best_step(seed):
+    random = np.random.default_rng(seed)
+    X, y = random.standard_normal((6, 6)) * np.logspace(-4, 4, 6), random.standard_normal(6)
+    losses = solve(sparse.csr_array(X), y, PNorm(10), record=True).path.losses
+    assert losses[-1] <= 1e4 * losses.min() + 1e-25
+
+
+def test_a_residual_that_rounds_to_zero_certifies_no_wrong_weight():
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        X = np.array([[2.0**20, 2.0**-20], [2.0**20, 0]]) * random.uniform(1, 2, (2, 2))
+        y = X @ random.uniform(1, 2, 2)
+        first = Fraction(y[1]) / Fraction(X[1, 0])
+        exact = np.array([first, (Fraction(y[0]) - Fraction(X[0, 0]) * first) / Fraction(X[0, 1])], float)
+        found = project(sparse.csr_array(X), y, PNorm(3))
+        assert not found.converged or distance(found.w, exact) < 1e-6

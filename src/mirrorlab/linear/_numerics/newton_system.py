@@ -126,7 +126,7 @@ class NewtonSolver:
             return self._with_diagonal(self.diagonal)
         gram, border = self.system.gram(self.curvature), self.system.border
         # Where D is 0, this keeps repeated and empty rows from making M singular.
-        least = np.where(gram.diagonal() > 0, 1e-14 * gram.diagonal(), 1)
+        least = np.where(gram.diagonal() > 0, 1e-15 * gram.diagonal(), 1)
         divide = _or_nan(cholesky_solver(gram + np.diag(np.where(self.diagonal > 0, self.diagonal, least))))
         if not border.shape[1]:
             return divide

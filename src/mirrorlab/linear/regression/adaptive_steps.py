@@ -29,7 +29,7 @@ _STRIDE = 0.1
 def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Iterator[Step]:
     """The steps for all of the system's outputs. One that has finished waits for the others."""
     runs = [_Run(part, batch_size, seed, gradual) for part in system.outputs()]
-    latest = [run.point() for run in runs]
+    latest = [run.best for run in runs]
     for steps in zip_longest(*runs):
         latest = [step.point if step else last for step, last in zip(steps, latest, strict=True)]
         _, samples, rate = next(filter(None, steps))
@@ -50,7 +50,7 @@ class _Run:
         self.w, self.z, self.slack = system.w0, system.z0, np.zeros_like(system.y)
         self.softness = None if system.regularization is None else np.full(len(system.y), 1 / system.regularization)
         self.residual = system.residual(self.w)
-        self.least = system.gap(self.residual, self.w)
+        self.best, self.least = self._point(), system.gap(self.residual, self.w)
         self.precondition: Solver | None = None
         self.slopes: Vector | None = None
         self.aim: Vector | None = None
@@ -60,7 +60,10 @@ class _Run:
         if self.batch_size < len(self.everyone) and self.softness is None and system.consistent:
             yield from self._kaczmarz_epochs()
         idle, rate, slow = 0, 0.0, self.softness is not None
-        while self.least > system.tolerance and idle < _PATIENCE:
+        # The weights of very small columns magnify the residual, so with those it goes on while that is easy.
+        shares = system.rounding(100.0)
+        strict = system.tolerance * shares.min(initial=1, where=shares > 0)
+        while self.least > strict and idle < (_PATIENCE if self.least > system.tolerance else 3):
             before, least, start = norm(self.residual), self.least, self.w
             if self.gradual:
                 rate = rate or self._first_rate()
@@ -68,7 +71,7 @@ class _Run:
             if slow or self.gradual:
                 self._whiten()
             length, multipliers = self._full_step()
-            yield Step(self.point(), self.everyone, length)
+            yield Step(self._point(), self.everyone, length)
             slow = not norm(self.residual) <= _SLOW_STEP * before
             idle = 0 if self.least < 0.99 * least else idle + 1
             if self.gradual:
@@ -76,6 +79,8 @@ class _Run:
                     idle = 0  # it was the low rate that held the step back
                 change = norm(self.w - start) / (norm(self.w) or 1.0)
                 rate *= min(max(_STRIDE / change, 1.5), 4.0) if change > 1e-3 else 10.0
+        if self.best.w is not self.w:
+            yield Step(self.best, self.everyone, 0.0)
 
     def _kaczmarz_epochs(self) -> Iterator[Step]:
         """Each batch steps along its own gradient, for as long as each epoch makes good progress."""
@@ -88,7 +93,7 @@ class _Run:
                 length = self._advance(rows.T @ pull, pull, errors, length)
                 if chosen is batches[-1]:
                     self._measure()
-                yield Step(self.point(), chosen, length)
+                yield Step(self._point(), chosen, length)
 
     def _full_step(self) -> tuple[float, Vector]:
         """Its length, and its multipliers."""
@@ -130,7 +135,8 @@ class _Run:
 
     def _measure(self) -> None:
         self.residual = self.system.residual(self.w, self.slack if self.system.regularization else None)
-        self.least = min(self.least, self.system.gap(self.residual, self.w))
+        if (gap := self.system.gap(self.residual, self.w)) < self.least:
+            self.best, self.least = self._point(), gap
 
     def _whiten(self) -> None:
         """Whiten the rows in the geometry that ψ has between here and the weights last aimed at."""
@@ -160,5 +166,5 @@ class _Run:
     def _rounding(self) -> float:
         return ROUNDING * float(np.abs(self.z - self.system.z0).max())
 
-    def point(self) -> Iterate:
+    def _point(self) -> Iterate:
         return Iterate(self.w, self.z, self.misfit + self.slack if self.system.regularization else None)

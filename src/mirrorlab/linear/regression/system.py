@@ -184,9 +184,19 @@ class System:
         if feasibility > 2 * max(self.tolerance, _EXACT):
             return False
         if point.slack is not None:
-            return True
-        distance = norm(self.rows.shortest(self.rows.whitener @ (self.y - self.X @ point.w)))
-        return distance <= max(allowed, _EXACT * norm(self.w0))
+            return self._next_move(point) <= allowed
+        left = self.y - self.X @ point.w
+        left = np.where(left == 0, np.spacing(self.y) / 4, left)  # about what rounding to 0 hides
+        return norm(self.rows.shortest(self.rows.whitener @ left)) <= max(allowed, _EXACT * norm(self.w0))
+
+    def _next_move(self, point: Iterate) -> float:
+        """The length of one more Newton step, where a column in large units can hide the others' errors in the gap."""
+        (w, z, slack), weight = point, self.regularization
+        if not (weight and isinstance(self.rows, WideSparseRows) and self.maps.diagonal):
+            return 0.0
+        curvature = self.maps.secant(w, z, w, _EXACT * np.abs(z).max() or 1.0)  # steeper slopes would magnify rounding
+        solve = self.rows.newton_solver(curvature, 0.0, np.full(len(self.y), 1 / weight))
+        return norm(curvature.times(self.rows.basis.T @ solve(self.residual(w, slack))))
 
     def _optimality(self, point: Iterate) -> float:
         w, z, slack = point

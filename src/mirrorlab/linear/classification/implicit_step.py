@@ -12,7 +12,7 @@ from mirrorlab.linear.classification.normalized_loss import Evaluation, Normaliz
 from mirrorlab.potentials import ElasticNet, Entropy
 
 # A step that needs more than these is better taken again at a nearer rate.
-_NEWTON_STEPS, _HALVINGS = 25, 10
+_NEWTON_STEPS, _HALVINGS = 25, 20
 _EXACT = 1e-9
 
 

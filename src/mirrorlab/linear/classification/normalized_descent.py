@@ -25,7 +25,7 @@ from mirrorlab.potentials import Entropy, Potential
 # The loss is at its minimum once the whitened gradient is this small beside the samples' separate pulls.
 _FLAT = 1e-7
 # A step aims to change the scores by this share: little on a gradual path, and else as much as is safe.
-_GRADUAL_STRIDE, _STRIDE, _EUCLIDEAN_STRIDE = 0.15, 0.7, 1.5
+_GRADUAL_STRIDE, _STRIDE, _EXTRAPOLATED_STRIDE, _EUCLIDEAN_STRIDE = 0.15, 0.5, 0.7, 1.5
 
 
 def classify(
@@ -75,8 +75,8 @@ def classify(
         run = _Run(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
         with_b = callback and (lambda iteration, w: callback(iteration, w, run.intercept()))
         recorder = Recorder(run.step(0.0).point, record, with_b if intercept else callback, X)
-        stride = _GRADUAL_STRIDE if gradual else _EUCLIDEAN_STRIDE if psi.euclidean else _STRIDE
-        steps = run.explicit(lr, decay) if lr else run.implicit(stride)
+        stride = _EUCLIDEAN_STRIDE if psi.euclidean else _EXTRAPOLATED_STRIDE if run.stepper.moves_w else _STRIDE
+        steps = run.explicit(lr, decay) if lr else run.implicit(_GRADUAL_STRIDE if gradual else stride)
         ending = recorder.follow(steps, max_iter or (10_000 if lr else 500))
         w, z, at_end = run.point
         status, reason = run.verdict() or (STOPPED_SHORT, ending)

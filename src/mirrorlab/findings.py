@@ -92,7 +92,8 @@ def lead_claim(text: str, leads: Mapping[str, Estimate], kind: Kind, source: str
     words = min(leads, key=lambda words: (list(verdicts).index(leads[words].relation), leads[words].mean))
     least = leads[words]
     ends = " to ".join(f"{end:+.2g}" for end in least.interval or ())
-    evidence = f"The {'least lead' if len(leads) > 1 else 'lead'} is {least.mean:+.2g} ({ends}) {words}. {remark}"
+    where = "Where it does worst, the" if len(leads) > 1 else "The"
+    evidence = f"{where} claimed winner leads by {least.mean:+.2g} ({ends}) {words}. {remark}"
     return Claim(
         text, least.mean, kind=kind, source=source, verdict=verdicts[least.relation], evidence=evidence.strip()
     )

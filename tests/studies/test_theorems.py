@@ -126,7 +126,7 @@ def test_the_study_holds_for_every_family():
     result = stored_result("theorems", names, **SMALL)
     assert verdicts(result) == [True] * 7 + [False]  # a small start is not a zero start
     assert result.data.checked["l1"].small_start.distance > 0.5
-    assert drawn_section(result).finding.startswith("7 of 7 checks")
+    assert "7 of 7 hold" in drawn_section(result).finding
 
 
 def test_the_study_sees_a_solver_that_takes_a_wrong_start(monkeypatch):
@@ -137,7 +137,7 @@ def test_the_study_sees_a_solver_that_takes_a_wrong_start(monkeypatch):
         monkeypatch.setattr(module, "solve", shifted)
     result = stored_result("theorems", ["l2"], **SMALL)
     assert verdicts(result)[:7] == [True] * 4 + [False] * 3
-    assert drawn_section(result).finding.startswith("4 of 7 checks")
+    assert "4 of 7 hold" in drawn_section(result).finding
 
 
 def test_the_study_sees_a_solver_and_an_optimizer_with_a_wrong_mirror_map(monkeypatch):

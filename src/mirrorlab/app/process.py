@@ -21,7 +21,8 @@ def quick_imports(*unused: str) -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # which would report its frozen objects as leaks at exit
+            gc.freeze()
         gc.enable()
         for name in hidden:
             del sys.modules[name]

@@ -38,7 +38,8 @@ def tallies(studies: ClaimsByStudy) -> str:
 def failures(studies: ClaimsByStudy) -> list[str]:
     """A line for each claim that fails, which says whose claim it is."""
     failed = [claim for claims in studies.values() for claim in claims if claim.verdict == Verdict.FAILS]
-    return [f"{_WHOSE.get(claim.kind, 'Claim')} {claim}" for claim in failed]
+    sources = [f" [{claim.source}]" if claim.source else "" for claim in failed]
+    return [f"{_WHOSE.get(claim.kind, 'Claim')}{source} {claim}" for claim, source in zip(failed, sources, strict=True)]
 
 
 def claims_sections(studies: ClaimsByStudy) -> list[Section]:

@@ -28,8 +28,11 @@ def add_curves_view(client: MlflowClient, experiment_id: str, curves: list[str])
     }
     state = {
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunSections": [{"uuid": "curves", "name": "Curves", "display": True}],
-        "compareRunCharts": [{**chart, "uuid": key, "metricKey": key} for key in curves[:_MOST_CURVES]],
+        "compareRunSections": [{"uuid": "curves", "name": "Curves", "display": True, "columns": 2}],
+        "compareRunCharts": [
+            {**chart, "uuid": key, "metricKey": key, "scaleType": "log" if "loss" in key else "linear"}
+            for key in curves[:_MOST_CURVES]
+        ],
     }
     view = {"name": "Curves of all runs", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
     client.set_experiment_tag(experiment_id, _VIEW_TAG, json.dumps(view))

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Annotated
@@ -16,7 +16,7 @@ from pydantic import Field, PositiveInt
 from torch.optim import SGD, Adagrad, Adam
 
 from mirrorlab.errors import require
-from mirrorlab.findings import GISELSSON, Candidates, Claim, Findings, Kind, Run, lead_claim
+from mirrorlab.findings import GISELSSON, Candidates, Claim, Findings, Kind, Run, Verdict, lead_claim
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
 from mirrorlab.stats import paired_gap
@@ -68,7 +68,8 @@ class Method:
         return [trial.test_error for trial in self.trials]
 
     def ties_with(self, other: "Method") -> bool:
-        return np.allclose(self.test_errors, other.test_errors, rtol=0, atol=SAME * np.mean(other.test_errors))
+        gap = np.abs(np.subtract(self.test_errors, other.test_errors)).max()
+        return bool(gap <= SAME * np.mean(other.test_errors))
 
 
 @dataclass(frozen=True)
@@ -141,5 +142,6 @@ def _worse_than_sgd(methods: list[Method], sgds: list[Method]) -> Claim:
     lead = {f"in test error on {truth}, after {SAME:.0%} of SGD's is set aside as a tie": leads[truth]}
     claim = lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON)
     if all(map(Method.ties_with, methods, sgds)):
-        claim.evidence = f"Its test error is within {SAME:.0%} of SGD's in every seed."
+        evidence = f"Its test error is within {SAME:.0%} of SGD's in every seed, as both end at the least-norm fit."
+        return replace(claim, verdict=Verdict.FAILS, evidence=evidence)
     return claim

@@ -83,7 +83,8 @@ def _table(groups: list[list[Method]]) -> Table:
     header = ["Labels", "Method", "Rate", "Steps", "‖x‖ / least norm", "Off row space", "Test error", "Minus SGD's"]
     note = (
         "Each seed uses the rate with the least validation error among those that reach the target loss. Rates and "
-        "steps are medians. Brackets are 95% intervals, and differences are paired by seed."
+        "steps are medians. A norm can be just below the least, as a run stops at the target loss. "
+        "Brackets are 95% intervals, and differences are paired by seed."
     )
     return Table("adaptive", header, [_row(method, group[0]) for group in groups for method in group], note)
 

@@ -34,10 +34,10 @@ def section(result: StudyResult[Settings, Data]) -> Section:
         f"The dense network has {Number(data.dense.accuracy.mean, '.1f')}%."
     )
     method = (
-        f"Every run trains {form.model.rpartition('.')[2]} for {form.train.epochs} epochs. At each sparsity, a method "
-        f"tries {len(form.candidates)} settings on the first seed, and the other seeds use the best. The elastic net "
-        "spends as many runs on its λ, and where it falls short of a sparsity, its smallest weights are then removed. "
-        "The validation images choose the settings and give the scores. No test image is used."
+        f"Every run trains the model {form.model.rpartition('.')[2]} for {form.train.epochs} epochs. At each sparsity, "
+        f"a method tries {len(form.candidates)} settings on the first seed, and the other seeds use the best. "
+        "The elastic net spends as many runs on its λ, and where it falls short of a sparsity, its smallest weights "
+        "are then removed. The validation images choose the settings and give the scores. No test image is used."
     )
     parts: list[Part] = [method, _curves(data), _accuracies(data), _choices(data)]
     return Section("How much accuracy does sparsity cost?", finding, parts)

@@ -46,7 +46,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
 
 def _finding(claims: list[Claim], checked: dict[str, Checks], small: dict[str, SmallStart]) -> str:
     held = [claim.holds for claim in claims if claim.kind != Kind.EMPIRICAL]
-    text = f"{sum(held)} of {len(held)} checks hold, of the fundamental identity, the limit and the step bound."
+    text = f"This study checks the fundamental identity, the limit and the step bound: {sum(held)} of {len(held)} hold."
     bounded = [sweep for found in checked.values() for sweep in found.sweeps if sweep.bound]
     if failed := [run.factor for sweep in bounded for run in sweep.runs if run.status != FITTED]:
         text += f" The lowest rate that fails is {min(failed):g} times that bound."

@@ -69,7 +69,7 @@ def _read(settings: TableSettings, wanted: set[str]) -> Table:
         raise InputError(f"{path} is not in a format that mirrorlab reads, or lacks {lacking}. {_FORMATS}")
 
     rows, cells = _grid(path, chain(head[top + 1 :], sheet.rows), len(header.cells))
-    notes = [f"Left out what stands above the header in row {header.number}."] if top else []
+    notes = [f"Row {header.number} names the columns. The text above it was skipped."] if top else []
     if (hidden := [row for row in rows if row in sheet.hidden_rows]) and settings.hidden == "ask":
         raise InputError(
             f"{source} has hidden or filtered rows ({len(hidden):,}, from row {hidden[0]}). "

@@ -100,7 +100,7 @@ def _taps_along_axis(side: int, kernel: int, stride: int) -> Iterator[tuple[int,
 
 
 def is_safe_in_channels_last(network: nn.Module) -> bool:
-    """There, the backward pass of a narrow, strided 1×1 convolution corrupts memory with AVX2 (torch 2.14)."""
+    """There, the backward pass of a narrow, strided 1×1 convolution corrupts memory with AVX2 (torch 2.14 to 2.16)."""
     layers = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     return not any(c.kernel_size == (1, 1) and max(c.stride) > 1 and c.in_channels % 8 for c in layers)
 

@@ -112,10 +112,11 @@ def test_a_researcher_adds_the_potential_and_the_study_that_the_manual_shows(tmp
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text(text, encoding="utf-8")
     command = "import sys; sys.path.insert(0, 'src'); from mirrorlab.app.cli import main; main()"
-    output = shell(sys.executable, "-c", command, *shlex.split(blocks("extending.md", "sh")[0])[1:], cwd=tmp_path)
+    with_short_name = blocks("extending.md", "sh")[0].replace("[l1,", "[l1,cosh,")
+    output = shell(sys.executable, "-c", command, *shlex.split(with_short_name)[1:], cwd=tmp_path)
     assert "1 of 1 claims hold" in output
     [folder] = (tmp_path / "runs").iterdir()
-    assert pd.read_csv(folder / "tables/spread.csv")["Potential"].tolist() == ["l1", "cosh"]
+    assert pd.read_csv(folder / "tables/spread.csv")["Potential"].tolist() == ["l1", "cosh", "my_potentials.Cosh"]
     assert r"\toprule" in (folder / "tables/spread.tex").read_text()
     assert (folder / "figures/spread.pdf").read_bytes().startswith(b"%PDF")
 

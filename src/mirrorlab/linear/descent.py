@@ -144,8 +144,12 @@ def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
         return _sampled_gradients(runs)
     X, y = runs[0].problem.X, np.stack([run.problem.y for run in runs])
     (samples, weights), few = X.shape, len(runs) < _MANY
-    # NumPy multiplies each matrix of a stack by itself.
-    y = y.reshape(shape := (-1,) if len(runs) == 1 else (len(runs), 1, -1) if few else (len(runs), -1))
+    shape: tuple[int, ...] = (len(runs), -1)
+    if len(runs) == 1:
+        shape = (-1,)
+    elif few:  # NumPy multiplies each matrix of a stack by itself
+        shape = (len(runs), 1, -1)
+    y = y.reshape(shape)
     if 2 * samples < weights or 8 * iterations < weights:
         # A piece that has just given its residuals is still in the cache.
         parts = [(X[piece], y[..., piece]) for piece in pieces(samples, 2 * weights)]

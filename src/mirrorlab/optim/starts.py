@@ -142,7 +142,8 @@ def check_not_pretrained(params: list[Tensor], potential: Potential) -> None:
 
 def _has_learned_small_weights(matrix: Tensor) -> bool:
     """Whether many weights are small, and they are not the independent, light-tailed draws of a random start."""
-    squares = at_least_float32(matrix).flatten(1).square()
+    matrix = at_least_float32(matrix).flatten(1)
+    squares = matrix.square()
     nonzero = squares[squares > 0]
     if len(nonzero) < 64 or (nonzero < nonzero.mean() / 16).float().mean() < 0.1:
         return False
@@ -155,6 +156,6 @@ def _has_learned_small_weights(matrix: Tensor) -> bool:
         if len(sizes) > 1 and sizes.var() > by_chance * (1.5 + 8 / math.sqrt(len(sizes))):
             return True
     # Training also adds directions that stand out. The largest singular value of m × n draws is near σ(√m + √n).
-    corner = at_least_float32(matrix).flatten(1)[:256, :256]
+    corner = matrix[:256, :256]
     by_chance = corner.std() * sum(map(math.sqrt, corner.shape))
     return bool(linalg.matrix_norm(corner - corner.mean(), 2) > by_chance * (1.03 + 0.6 / min(corner.shape) ** 0.5))

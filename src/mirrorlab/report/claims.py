@@ -38,8 +38,11 @@ def tallies(studies: ClaimsByStudy) -> str:
 def failures(studies: ClaimsByStudy) -> list[str]:
     """A line for each claim that fails, which says whose claim it is."""
     failed = [claim for claims in studies.values() for claim in claims if claim.verdict == Verdict.FAILS]
-    sources = [f" [{claim.source}]" if claim.source else "" for claim in failed]
-    return [f"{_WHOSE.get(claim.kind, 'Claim')}{source} {claim}" for claim, source in zip(failed, sources, strict=True)]
+    return [f"{_WHOSE.get(claim.kind, 'Claim')}{_citation(claim)} {claim}" for claim in failed]
+
+
+def _citation(claim: Claim) -> str:
+    return f" [{claim.source}]" if claim.source else ""
 
 
 def claims_sections(studies: ClaimsByStudy) -> list[Section]:
@@ -59,8 +62,7 @@ def _table(kind: Kind, claims: Iterable[tuple[str, Claim]]) -> Table:
 
 
 def _row(study: str, claim: Claim) -> list[Cell]:
-    source = f" [{claim.source}]" if claim.source else ""
-    statement = f"{claim.claim.rstrip('.')}{source}. {claim.evidence}".rstrip()
+    statement = f"{claim.claim.rstrip('.')}{_citation(claim)}. {claim.evidence}".rstrip()
     verdict = "FAILS" if claim.verdict == Verdict.FAILS else str(claim.verdict)
     tolerance = Number(claim.tolerance, flag="a lower bound" if claim.at_least else "")
     return [study, statement, verdict, Number(claim.measured), tolerance]

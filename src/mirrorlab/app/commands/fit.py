@@ -69,7 +69,7 @@ def _parse[Settings: TableSettings](kind: type[Settings], words: Sequence[str]) 
     return validated(kind, values)
 
 
-def _usage[Settings: TableSettings](kind: type[Settings]) -> str:
+def _usage(kind: type[TableSettings]) -> str:
     lines = [kind.__doc__ or "", ""]
     for key, field in sorted(kind.model_fields.items(), key=lambda item: not item[1].is_required()):
         default = "..." if field.is_required() or field.default in (None, (), "") else str(field.default).lower()

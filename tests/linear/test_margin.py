@@ -137,7 +137,7 @@ def test_the_path_the_callback_and_tensors():
     assert (run.status, seen[-1][0], seen[-1][2]) == ("stopped short", 9, run.intercept)
     assert torch.equal(run.path.weights[1:], torch.stack([w for _, w, _ in seen]))
     assert (run.path.losses.diff() < 0).all()
-    assert run.margin == pytest.approx(normalized_margin(X, y, run.w, PNorm(3), run.intercept), rel=1e-14)
+    assert run.margin == normalized_margin(X, y, run.w, PNorm(3), run.intercept)
 
 
 def test_watching_changes_nothing():

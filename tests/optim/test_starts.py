@@ -214,7 +214,7 @@ def test_both_factors_of_pefts_lora_are_found_and_sized_by_the_frozen_matrix(fro
     optimizer.step()
     for p in trained:
         expected = 0.01 * size / p.shape[1] ** 0.5 * 9 ** (1 / 8)
-        assert optimizer.state[p]["scale"].item() == pytest.approx(expected, rel=torch.finfo(dtype).resolution * 2)
+        assert optimizer.state[p]["scale"].item() == pytest.approx(expected, rel=torch.finfo(dtype).resolution)
     assert [tuple(p.shape) for p in trained] == [(4, 40), (20, 4)]
 
 

@@ -38,7 +38,8 @@ def test_the_claims_hold_and_the_section_quotes_the_result(small):
     _, result = small
     assert all(claim.holds for claim in result.claims if claim.kind != Kind.EMPIRICAL)
     for claim in result.claims[-2:]:  # Newton and L-BFGS end where SGD does
-        assert (claim.verdict, "within 1% of SGD's in every seed" in claim.evidence) == ("fails", True)
+        evidence = "Its test error is within 1% of SGD's in every seed, as both end at the least-norm fit."
+        assert (claim.verdict, claim.evidence) == ("fails", evidence)
     assert [run.status for run in result.runs] == [FITTED] * 10
     finding = drawn_section(result).finding
     assert f"SGD's test error of {result.runs[0].metrics['test_error']:.2f} is " in finding
@@ -127,7 +128,8 @@ def test_a_method_that_misses_the_target_is_named_and_not_compared(changes, inde
 
 def test_keeping_the_whole_last_step_fails_the_equal_loss_claim(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "lerp", lambda self, *_: self)
-    [claim] = failed(run(), Kind.CODE)
+    claim, *ties = failed(run())
+    assert ties == [f"On least squares, {name} can generalize worse than SGD" for name in ("Newton", "L-BFGS")]
     assert "same training loss" in claim
 
 

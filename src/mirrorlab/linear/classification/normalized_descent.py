@@ -82,7 +82,7 @@ def classify(
         status, reason = run.verdict() or (STOPPED_SHORT, ending)
         if ending == DIVERGED:
             status, reason = DIVERGED, f"the weights overflowed after iteration {recorder.count}: lower lr"
-        margin = margin_in_norm(at_end.margins, w, psi)
+        margin = margin_in_norm(labels * (rows @ w + run.intercept()), w, psi)  # as `normalized_margin` rounds it
         path = recorder.path(lambda w: run.loss.at(run.X @ w).total)
     reason += f" ({(at_end.margins <= 0).sum()} of {len(labels)} samples wrong, gap {run.gap():.1e})"
     w, z = same_kind(w.copy(), X), same_kind(z.copy(), X)

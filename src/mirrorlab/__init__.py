@@ -1,48 +1,21 @@
 """Stochastic mirror descent: the potential that you train with decides which perfect fit you get."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+# The optimizers and potentials are loaded on first use, so that `mirrorlab --help` and reports don't wait for torch.
 if TYPE_CHECKING:
-    from mirrorlab.optim import RMD, SMD, Mirrored, SparseSMD
-    from mirrorlab.potentials import (
-        ElasticNet,
-        Entropy,
-        Grouped,
-        Hypentropy,
-        MatricesOnly,
-        PNorm,
-        Potential,
-        PowerThreshold,
-        Quadratic,
-        Spectral,
-    )
+    from mirrorlab.optim import *  # noqa: F403
+    from mirrorlab.potentials import *  # noqa: F403
+else:
 
-__all__ = [
-    "RMD",
-    "SMD",
-    "ElasticNet",
-    "Entropy",
-    "Grouped",
-    "Hypentropy",
-    "MatricesOnly",
-    "Mirrored",
-    "PNorm",
-    "Potential",
-    "PowerThreshold",
-    "Quadratic",
-    "SparseSMD",
-    "Spectral",
-]
-_HOMES = dict.fromkeys(("RMD", "SMD", "Mirrored", "SparseSMD"), "optim")
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `mirrorlab --help` and the reports don't wait for torch.
-    if name not in __all__:
+    def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return __dir__()
+        for package in ("potentials", "optim") if name[0].isupper() else ():
+            if name in (module := import_module(f"mirrorlab.{package}")).__all__:
+                return getattr(module, name)
         raise AttributeError(f"module 'mirrorlab' has no attribute {name!r}")
-    return getattr(import_module(f"mirrorlab.{_HOMES.get(name, 'potentials')}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return [*import_module("mirrorlab.optim").__all__, *import_module("mirrorlab.potentials").__all__]

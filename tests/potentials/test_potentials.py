@@ -11,7 +11,7 @@ from mpmath import mp, mpf
 from references import Cosh
 
 from mirrorlab import SMD, ElasticNet, Entropy, Hypentropy, PNorm, Potential, Quadratic
-from mirrorlab.potentials import Scaled
+from mirrorlab.potentials.base import Scaled
 from mirrorlab.potentials.power import _exp2, _log2
 
 qs = st.floats(1.01, 20)

@@ -14,7 +14,7 @@ from references import feed, through_a_file
 
 from mirrorlab import SMD, ElasticNet, Entropy, Grouped, Hypentropy, MatricesOnly, PNorm, PowerThreshold, Quadratic
 from mirrorlab.linear import project
-from mirrorlab.potentials import rebuild
+from mirrorlab.potentials.parametric import rebuild
 
 ON_ROWS = [PNorm(1.5), PNorm(4), Hypentropy(0.3), ElasticNet(1.5), PowerThreshold(1.5)]
 

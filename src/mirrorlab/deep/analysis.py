@@ -12,7 +12,8 @@ from mirrorlab.deep.job import RunConfig
 from mirrorlab.deep.result import Histogram, Histograms, Metrics, Pruned, Result, Zeros
 from mirrorlab.deep.training import Training
 from mirrorlab.outcome import DIVERGED
-from mirrorlab.potentials import Potential, Scaled
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import Scaled
 
 _PIECE = 1 << 16
 _LAYER_KINDS = {"convolution": nn.Conv2d, "batchnorm": nn.BatchNorm2d, "linear": nn.Linear}

@@ -12,7 +12,8 @@ from mirrorlab.optim.blocks import Bundle, Limits, Single, cut_and_join
 from mirrorlab.optim.groups import Group
 from mirrorlab.optim.rule import Rule, Slot, dual_gives_weights, update
 from mirrorlab.optim.sharding import is_sharded, local_gradient
-from mirrorlab.potentials import Number, Potential
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import Number
 
 # An eager step on a CPU makes a dozen passes over a piece, which must stay in the L2 cache.
 CPU_EAGER = Limits(small=1 << 15, piece=1 << 17)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from mirrorlab.errors import InputError, require
 from mirrorlab.optim.sharding import is_sharded
-from mirrorlab.potentials import Potential, rebuild
+from mirrorlab.potentials import Potential
 from mirrorlab.potentials.matrices import MatrixPotential
+from mirrorlab.potentials.parametric import rebuild
 
 Group = dict[str, Any]
 

@@ -13,7 +13,8 @@ from mirrorlab.optim.batch import is_capturing, on_accelerator
 from mirrorlab.optim.blocks import is_dense, memory_order
 from mirrorlab.optim.rule import Slot
 from mirrorlab.optim.sharding import is_sharded, local, sum_over_processes
-from mirrorlab.potentials import Potential, Scaled
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import Scaled
 
 _SAMPLE_SIZE = 64
 _FAR = 0.1  # a weight that has moved by more than this share of itself counts as another weight

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mirrorlab.potentials import Number, Potential, Scaled
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import Number, Scaled
 
 
 class Rule(NamedTuple):

@@ -17,7 +17,8 @@ from mirrorlab.optim.batch import is_capturing
 from mirrorlab.optim.groups import Described, Geometry, Group, as_potential, check_parameter, check_settings, is_idle
 from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.state import FROM_THE_WEIGHTS, carry_over, forget_start, own_memory
-from mirrorlab.potentials import Number, PNorm, Potential
+from mirrorlab.potentials import PNorm, Potential
+from mirrorlab.potentials.base import Number
 
 STATE_FORMAT = 3
 DEFAULT_RATE = 0.02

@@ -16,8 +16,8 @@ from mirrorlab.optim.mirrored import Mirrored
 from mirrorlab.optim.rule import Rule, Slot, potential_of, update
 from mirrorlab.optim.sharding import is_sharded
 from mirrorlab.optim.thresholds import thresholds
-from mirrorlab.potentials import Grouped, MatricesOnly, Number, Potential, PowerThreshold
-from mirrorlab.potentials.base import root_mean_square
+from mirrorlab.potentials import Grouped, MatricesOnly, Potential, PowerThreshold
+from mirrorlab.potentials.base import Number, root_mean_square
 from mirrorlab.potentials.matrices import row_lengths
 
 # The threshold of a dense tensor. Dividing by a power of two rounds nothing, so its weights equal their duals.

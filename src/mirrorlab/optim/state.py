@@ -9,8 +9,8 @@ from mirrorlab.errors import InputError
 from mirrorlab.optim.groups import Geometry, check_parameter
 from mirrorlab.optim.rule import Rule, Slot, adopt_edits, dual_gives_weights, potential_of
 from mirrorlab.optim.sharding import local
-from mirrorlab.potentials import Potential, Scaled
-from mirrorlab.potentials.base import check_inverse
+from mirrorlab.potentials import Potential
+from mirrorlab.potentials.base import Scaled, check_inverse
 
 State = dict[str, Any]
 FROM_THE_WEIGHTS = ("dual", "origin", "scale", "unit")  # the state that is taken from the weights at their first step

@@ -1,10 +1,9 @@
 """What every potential offers, and all that follows from its three formulas."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,8 +34,6 @@ class Potential(ABC):
 
     costly: bool = False
     """True if the maps decompose a matrix. A step then applies only one, and allows for its rounding error."""
-
-    _in_step = False  # True for the copies that `for_step` makes
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:
@@ -134,15 +131,6 @@ class Potential(ABC):
         """
         return self
 
-    def _copy_for_step(self, **numbers: Number) -> Self:
-        stepping = copy.copy(self)
-        vars(stepping).update(numbers, _in_step=True)
-        return stepping
-
-    def _widened(self, w: Tensor) -> Tensor:
-        """`w` in float64, except inside a step, where the optimizer has chosen the type."""
-        return w if self._in_step else w.double()
-
     def inverse_of_array(self, z: NDArray[np.float64]) -> NDArray[np.float64]:
         """`inverse` for the linear solvers, which work in NumPy."""
         return self.inverse(torch.from_numpy(z)).numpy(force=True)
@@ -193,7 +181,7 @@ def fan_in(shape: torch.Size) -> int:
 
 
 def at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype in (torch.float32, torch.float64) else x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def exp_gap(t: Tensor) -> Tensor:

@@ -1,20 +1,20 @@
-"""The elastic net, the one potential here that gives exact zeros."""
+"""The elastic net, whose soft threshold gives exact zeros."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Tensor
 
 from mirrorlab.errors import require
-from mirrorlab.potentials.base import Number, Potential, at_least_float32
+from mirrorlab.potentials.base import at_least_float32
+from mirrorlab.potentials.parametric import ParametricPotential
 
 
 @final
 @dataclass(frozen=True)
-class ElasticNet(Potential):
+class ElasticNet(ParametricPotential):
     """ψ(w) = λ‖w‖₁ + ‖w‖²/2, whose inverse map is the soft threshold. Mirror descent is then linearized Bregman.
 
     A weight is exactly 0 while its dual lies within ±λ. `mirror` can't tell where in that range, so the
@@ -33,7 +33,7 @@ class ElasticNet(Potential):
 
     def __post_init__(self) -> None:
         require(0 <= self.l1 < math.inf, "l1", self.l1, "finite and at least 0")
-        object.__setattr__(self, "l1", float(self.l1))
+        super().__post_init__()
 
     def value(self, w: Tensor) -> Tensor:
         w = w.double()
@@ -53,9 +53,3 @@ class ElasticNet(Potential):
     def _near_divergence(self, a: Tensor, b: Tensor, z: Tensor) -> Tensor:
         subgradient = torch.where(b == 0, z, self.l1 * b.sign())
         return ((a - b).square() / 2 + (self.l1 * a.abs() - subgradient * a)).sum()
-
-    def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return self._copy_for_step(l1=constant(self.l1))
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "l1": self.l1}

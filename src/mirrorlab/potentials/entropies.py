@@ -1,15 +1,15 @@
 """The potentials whose steps multiply a weight: entropy, and hypentropy for weights of either sign."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Tensor
 
 from mirrorlab.errors import InputError, require
-from mirrorlab.potentials.base import Number, Potential, at_least_float32, exp_gap
+from mirrorlab.potentials.base import at_least_float32, exp_gap
+from mirrorlab.potentials.parametric import ParametricPotential
 
 # Stands for log 0, as weight decay would turn −∞ into NaN. Its exponential is 0 in every type.
 _LOG_OF_ZERO = -1000.0
@@ -17,7 +17,7 @@ _LOG_OF_ZERO = -1000.0
 
 @final
 @dataclass(frozen=True)
-class Hypentropy(Potential):
+class Hypentropy(ParametricPotential):
     """ψ(w) = Σ w asinh(w/β) − √(w² + β²), whose mirror map is asinh(w/β).
 
     Weights far above β change by a factor, and weights far below it as under SGD at the rate β·lr.
@@ -34,7 +34,7 @@ class Hypentropy(Potential):
 
     def __post_init__(self) -> None:
         require(0 < self.beta < math.inf, "beta", self.beta, "finite and above 0")
-        object.__setattr__(self, "beta", float(self.beta))
+        super().__post_init__()
 
     def value(self, w: Tensor) -> Tensor:
         w = w.double()
@@ -64,16 +64,10 @@ class Hypentropy(Potential):
         t = torch.where(same_sign, ((b - a) * (b + a) / (self.beta * across)).asinh(), z - dual)
         return self.beta / 2 * (dual.exp() * exp_gap(t) + (-dual).exp() * exp_gap(-t)).sum()
 
-    def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return self._copy_for_step(beta=constant(self.beta))
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "beta": self.beta}
-
 
 @final
 @dataclass(frozen=True)
-class Entropy(Potential):
+class Entropy(ParametricPotential):
     """ψ(w) = Σ w log w − w for w > 0, whose mirror map is log w. It prefers the fit of least KL divergence to w₀.
 
     Args:
@@ -139,12 +133,6 @@ class Entropy(Potential):
     def scale_at(self, size: Tensor) -> Tensor:
         # On the simplex, the sum already sets the scale.
         return torch.ones_like(size) if self.simplex else size
-
-    def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        return self._copy_for_step()
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "simplex": self.simplex}
 
 
 def _refuse(w: Tensor, outside: Tensor) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Tensor
@@ -11,13 +11,14 @@ from torch import Tensor
 from mirrorlab.errors import InputError
 from mirrorlab.potentials.base import Number, Potential, at_least_float32, fan_in
 from mirrorlab.potentials.entropies import Entropy
+from mirrorlab.potentials.parametric import ParametricPotential
 from mirrorlab.potentials.pnorm import PNorm
 
 _PLAIN = PNorm(2)
 
 
 @dataclass(frozen=True)
-class MatrixPotential(Potential):
+class MatrixPotential(ParametricPotential):
     """A ψ that is built on `potential`. In an optimizer, biases and gains take plain steps beside it.
 
     A tensor counts as a matrix with a row for each index along its first dimension: see `as_matrix`.
@@ -40,12 +41,7 @@ class MatrixPotential(Potential):
         return self.potential.scale_at(size)
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
-        stepping = self._copy_for_step()
-        vars(stepping)["potential"] = self.potential.for_step(constant)
-        return stepping
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "potential": self.potential.describe()}
+        return self._copy_for_step(potential=self.potential.for_step(constant))
 
 
 @final

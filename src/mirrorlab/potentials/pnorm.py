@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from typing import final
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from mirrorlab.errors import InputError
 from mirrorlab.potentials.base import Number, Potential, at_least_float32, exp_gap
+from mirrorlab.potentials.parametric import ParametricPotential
 from mirrorlab.potentials.power import signed_power
 
 MIN_Q, MAX_Q = 1.01, 20.0
@@ -20,7 +21,7 @@ MIN_Q, MAX_Q = 1.01, 20.0
 
 @final
 @dataclass(frozen=True)
-class PNorm(Potential):
+class PNorm(ParametricPotential):
     """ψ(w) = Σ |w|^q / q, whose mirror map is sgn(w) |w|^(q−1). It prefers the fit of least ℓq norm.
 
     `value` and `divergence` return float64. So does `mirror` for q > 3, where float32 would underflow,
@@ -42,7 +43,7 @@ class PNorm(Potential):
         if not MIN_Q <= self.q <= MAX_Q:
             reason = "ψ is not strictly convex" if self.q <= 1 else "its powers leave floating point's range"
             raise InputError(f"q must be from {MIN_Q} to {MAX_Q:g}, got {self.q}: {reason}")
-        object.__setattr__(self, "q", float(self.q))
+        super().__post_init__()
 
     @cached_property
     def _to_dual(self) -> Number:
@@ -101,6 +102,3 @@ class PNorm(Potential):
         if self.euclidean:  # as plain numbers, its exponents of 1 cost nothing
             constant = float
         return self._copy_for_step(_to_dual=constant(self.q - 1), _to_weights=constant(1 / (self.q - 1)))
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "q": self.q}

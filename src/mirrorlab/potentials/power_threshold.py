@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Tensor
 
 from mirrorlab.errors import require
 from mirrorlab.potentials.base import Number, Potential, at_least_float32
+from mirrorlab.potentials.parametric import ParametricPotential
 from mirrorlab.potentials.power import signed_power
 
 
 @final
 @dataclass(frozen=True)
-class PowerThreshold(Potential):
+class PowerThreshold(ParametricPotential):
     """The ψ whose inverse map is w = sgn(z) (|z|^p − t^p)₊^(1/p), so that ψ′(w) = sgn(w) (|w|^p + t^p)^(1/p).
 
     A weight is exactly 0 while its dual lies within ±t. At p = 1 this is `ElasticNet(t)`, which takes t off every
@@ -39,8 +40,7 @@ class PowerThreshold(Potential):
     def __post_init__(self) -> None:
         require(0 < self.threshold < math.inf, "threshold", self.threshold, "finite and above 0")
         require(1 <= self.p <= 8, "p", self.p, "from 1 to 8")
-        object.__setattr__(self, "threshold", float(self.threshold))
-        object.__setattr__(self, "p", float(self.p))
+        super().__post_init__()
 
     def value(self, w: Tensor) -> Tensor:
         from scipy.special import hyp2f1
@@ -75,6 +75,3 @@ class PowerThreshold(Potential):
 
     def for_step(self, constant: Callable[[float], Number]) -> Potential:
         return self._copy_for_step(threshold=constant(self.threshold))
-
-    def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "threshold": self.threshold, "p": self.p}

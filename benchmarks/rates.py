@@ -8,7 +8,7 @@ from torch import nn
 
 from mirrorlab import SMD, ElasticNet, Hypentropy, PNorm, Potential
 from mirrorlab.deep.datasets.digits import load_digits
-from mirrorlab.labels import label
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.report.drawing import colour, grid
 from mirrorlab.report.export import save_figure
 
@@ -43,7 +43,7 @@ def train(psi: Potential, lr: float, scaled: bool, seed: int) -> tuple[float, np
 if __name__ == "__main__":
     figure, [[plain, scaled, sizes]] = grid(1, 3, 3.8, 10)
     for name, psi in POTENTIALS.items():
-        style = {"color": colour(name), "label": label({**psi.describe(), "name": name})}
+        style = {"color": colour(name), "label": PotentialConfig(**psi.describe() | {"name": name}).label()}
         for panel in (plain, scaled):
             means = [np.mean([train(psi, lr, panel is scaled, seed)[0] for seed in range(SEEDS)]) for lr in RATES]
             panel.semilogx(RATES, means, marker=".", **style)

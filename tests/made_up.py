@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mirrorlab.deep.job import PotentialConfig
 from mirrorlab.deep.result import Result
 from mirrorlab.linear.problems import Design
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.studies.linear_sweep import Cell, Point, Protocol, Sweep, SweepJob
 from mirrorlab.studies.linear_sweep.results import LinearResults
 from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, NetworkResults, NetworkStudy

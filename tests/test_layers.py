@@ -19,7 +19,7 @@ LAYERS = ["potentials", "linear optim", "deep report", "tabular", "studies", "ap
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 # These move and label results without deciding any value, so an edit to them retrains nothing.
 PLUMBING = re.compile(
-    r"mirrorlab(\.(errors|files|labels|migrations|outcome|own_code|studies|deep\.job|app"
+    r"mirrorlab(\.(errors|files|migrations|outcome|own_code|potential_config|studies|deep\.job|app"
     r"|app\.(config|console|paths|potentials|process|signals|stages|tracking.*|version)))?"
 )
 

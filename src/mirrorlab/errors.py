@@ -1,5 +1,6 @@
 """Failures that a user can act on. The command line shows them as one message, without a traceback."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,6 +19,11 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
     """Refuse a setting, quoting its value."""
     if not holds:
         raise InputError(f"{name} must be {expected}, got {value!r}")
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Such as "a, b, c and 12 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def validated[T](kind: type[T], values: object, key: str = "") -> T:

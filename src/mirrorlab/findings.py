@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, Positive
 from pydantic_core import to_json
 
 from mirrorlab.outcome import FITTED, STOPPED_SHORT
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.stats import Estimate, Relation
 
 # JSON has no NaN or infinity, so they are stored as null. Fields of these two types read null back as NaN.
@@ -135,7 +136,7 @@ class StudyJob[SettingsT](BaseModel, frozen=True):
 
     name: str
     settings: SettingsT
-    potentials: dict[str, dict[str, Any]]  # by name, each with the keys of its file in conf/potential/
+    potentials: dict[str, PotentialConfig]  # by name
     seeds: list[int]
     changes: list[str] = []  # each key=value that differs from the study's file in conf/studies/
 

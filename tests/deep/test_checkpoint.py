@@ -8,8 +8,9 @@ from unittest import mock
 import pytest
 
 from mirrorlab.deep import checkpoint
-from mirrorlab.deep.job import PotentialConfig, RunConfig
+from mirrorlab.deep.job import RunConfig
 from mirrorlab.deep.recipe import Recipe
+from mirrorlab.potential_config import PotentialConfig
 
 RECIPE = Recipe(0.1, 3, momentum=0.9)
 CONFIG = RunConfig(study="quick", images="digits", potential={"name": "l3", "q": 3.0}, train=RECIPE, seed=0)

@@ -10,7 +10,7 @@ from mirrorlab.studies import limits
 def test_the_schedules_of_limits_are_the_published_ones():
     job = job_of("limits")
     schedules = [compose_potential(name).linear_rates[100] for name in job.potentials]
-    assert job.settings.exponents == [plain["q"] for plain in job.potentials.values()]
+    assert job.settings.exponents == [config.arguments["q"] for config in job.potentials.values()]
     assert job.settings.rates == [schedule.rate for schedule in schedules]
     assert job.settings.decays == [schedule.decay for schedule in schedules]
 

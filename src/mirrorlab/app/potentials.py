@@ -1,6 +1,6 @@
 """From a file in conf/potential/ to a Potential."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, model_validator
 from yaml import YAMLError
 
 from mirrorlab.app.paths import CONF
-from mirrorlab.deep.job import PotentialConfig
 from mirrorlab.errors import InputError, require, validated
 from mirrorlab.own_code import CLASS_PATH, imported
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.potentials import Potential
 from mirrorlab.studies.linear_sweep import Schedule
 
@@ -43,11 +43,8 @@ class PotentialSettings(BaseModel, extra="allow"):
         """As jobs and results hold it."""
         return PotentialConfig(name=self.name, **self.arguments).with_source_hash()
 
-    def plain(self) -> dict[str, Any]:
-        return self.config().model_dump()
-
     def build(self) -> Potential:
-        return build({"name": self.name, **self.arguments})
+        return build(PotentialConfig(name=self.name, **self.arguments))
 
     def rename_if_changed(self) -> None:
         """With potential.q=4, l2 is no longer l2."""
@@ -56,9 +53,8 @@ class PotentialSettings(BaseModel, extra="allow"):
             self.name = f"q{q:g}"
 
 
-def build(config: PotentialConfig | Mapping[str, Any]) -> Potential:
+def build(config: PotentialConfig) -> Potential:
     """This imports the class that `_target_` names, so never call it on a result or a checkpoint."""
-    config = PotentialConfig.model_validate(config)
     kind = imported(config.target, "the potential")
     require(isinstance(kind, type) and issubclass(kind, Potential), "potential._target_", config.target, "a Potential")
     try:

@@ -1,11 +1,11 @@
 """Which code made a result."""
 
-import hashlib
 import subprocess
 from contextlib import suppress
 from functools import cache
 
 from mirrorlab.app.paths import CHECKOUT, PACKAGE
+from mirrorlab.own_code import short_hash
 
 
 @cache
@@ -16,7 +16,7 @@ def code_version() -> str:
             changes = _git("status", "--porcelain", "--", "src", "conf", "params.yaml")
             return _git("rev-parse", "--short=12", "HEAD") + "-dirty" * bool(changes)
     source = b"".join(file.read_bytes() for file in sorted(PACKAGE.glob("**/*.py")))
-    return f"source-{hashlib.sha256(source).hexdigest()[:12]}"
+    return f"source-{short_hash(source)[:12]}"
 
 
 def _git(*arguments: str) -> str:

@@ -110,7 +110,7 @@ def _has_native_bf16(device: torch.device) -> bool:
     """Emulated bfloat16, which both PyTorch's CPU and CUDA back ends offer, is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _keep_freed_memory() -> None:

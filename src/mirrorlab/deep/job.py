@@ -1,13 +1,13 @@
 """What to train, as the commands and stages hand it to the runner. None of this needs torch."""
 
-from typing import Any, Self
+from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.files import flattened
-from mirrorlab.own_code import code_digest
+from mirrorlab.potential_config import PotentialConfig
 
 DEFAULT_MODEL = "resnet18"
 _NO_EFFECT_ON_TRAINING = (
@@ -16,29 +16,6 @@ _NO_EFFECT_ON_TRAINING = (
     *("prune_percents", "train.evaluate_every"),  # measurements
     *("compile", "capture"),  # the same arithmetic, up to rounding
 )
-
-
-class PotentialConfig(BaseModel):
-    """A potential's name, with the keys of its file that build it: `_target_` and the class's arguments."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    name: str
-    source_hash: str = Field(default="", exclude_if=lambda digest: not digest)
-
-    @property
-    def target(self) -> str:
-        return str((self.model_extra or {}).get("_target_", "mirrorlab.PNorm"))
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {key: value for key, value in (self.model_extra or {}).items() if key != "_target_"}
-
-    def with_source_hash(self) -> Self:
-        """A user's own class comes with a hash of its code, so that edits are noticed."""
-        if self.target.startswith("mirrorlab."):
-            return self
-        return self.model_copy(update={"source_hash": code_digest(self.target, "the potential")})
 
 
 class NetworkSettings(BaseModel):

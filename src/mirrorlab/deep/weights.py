@@ -6,9 +6,10 @@ import os
 import pickle
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -19,7 +20,7 @@ from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.job import RunConfig
 from mirrorlab.deep.models import adapt, build_model, extra_state, is_builtin, load_state
 from mirrorlab.deep.recipe import Recipe
-from mirrorlab.errors import InputError, require
+from mirrorlab.errors import InputError, validated
 from mirrorlab.files import FORMAT, pop_format, write_bytes
 from mirrorlab.own_code import blamed
 
@@ -32,7 +33,7 @@ class Blueprint:
     """Which network, for which images."""
 
     model: str
-    width: int
+    width: Annotated[int, Field(ge=1, le=512)]
     start: str
     size: int
     classes: list[str]
@@ -49,15 +50,21 @@ class Blueprint:
         return build_model(self.model, seed=seed, **shape, width=self.width, start=self.start)
 
 
+@dataclass(frozen=True)
+class Header:
+    blueprint: Blueprint
+    config: dict[str, Any]  # the run's settings, which are only handed on to the user
+
+
 class TrainedModel(nn.Module):
     """From bytes of shape (count, channels, size, size) to logits. `network` alone takes normalized images."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, blueprint: Blueprint, config: dict[str, Any]) -> None:
+    def __init__(self, network: nn.Module, header: Header) -> None:
         super().__init__()
-        self.network, self.config = network, config
+        self.network, self.config, blueprint = network, header.config, header.blueprint
         self.classes, self.size = blueprint.classes, blueprint.size
         self.register_buffer("mean", torch.tensor(blueprint.mean)[:, None, None])
         self.register_buffer("deviation", torch.tensor(blueprint.deviation)[:, None, None])
@@ -78,12 +85,12 @@ def write_weights(folder: Path, network: nn.Module, blueprint: Blueprint, config
     if extra:
         torch.save(extra, stored := io.BytesIO())
         tensors[_EXTRA_STATE] = torch.frombuffer(bytearray(stored.getvalue()), dtype=torch.uint8)
-    header = json.dumps({"format": FORMAT, "blueprint": asdict(blueprint), "config": config.model_dump(mode="json")})
+    header = json.dumps({"format": FORMAT, **asdict(Header(blueprint, config.model_dump(mode="json")))})
     write_bytes(folder / FILE, save(tensors, {"mirrorlab": header}))
 
 
-def read_weights(source: Path) -> tuple[dict[str, Any], Blueprint, dict[str, Any]]:
-    """The state dict, its blueprint and the run's config, from a run's folder or its file of weights."""
+def read_weights(source: Path) -> tuple[dict[str, Any], Header]:
+    """The state dict and its header, from a run's folder or its file of weights."""
     file = migrations.weights_file(source / FILE) if source.is_dir() else source
     if not file.exists():
         raise InputError(f"there is no {file}. A run that diverged or has not finished has no weights")
@@ -98,7 +105,7 @@ def read_weights(source: Path) -> tuple[dict[str, Any], Blueprint, dict[str, Any
             pop_format(header, file)
         if _EXTRA_STATE in state:
             state |= torch.load(io.BytesIO(state.pop(_EXTRA_STATE).numpy()), map_location="cpu", weights_only=True)
-        return state, Blueprint(**header["blueprint"]), header["config"]
+        return state, validated(Header, header, str(file))
     except (SafetensorError, json.JSONDecodeError, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or does not hold the weights of a mirrorlab run") from error
 
@@ -111,13 +118,13 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
         model: for a class of your own, its name as given to `model=`, or an instance to load into.
             Nothing that the file names is ever imported.
     """
-    state, blueprint, config = read_weights(Path(source).expanduser())
+    state, header = read_weights(Path(source).expanduser())
+    blueprint = header.blueprint
     if isinstance(model, nn.Module):
         network = model.cpu()
         with blamed(f"the weights in {source} don't fit this model"), torch.random.fork_rng(devices=[]):
             adapt(network, len(blueprint.mean), blueprint.size)
     elif model is not None or is_builtin(blueprint.model):
-        require(1 <= blueprint.width <= 512, f"the width in {source}", blueprint.width, "from 1 to 512")
         network = replace(blueprint, model=model or blueprint.model).build(seed=0)
     else:
         raise InputError(f"{source} is for a class of your own. If you trust it, pass model={blueprint.model!r}")
@@ -126,4 +133,4 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
     except RuntimeError as error:
         detail = str(error).splitlines()[-1].strip()[:200]
         raise InputError(f"the weights in {source} don't fit this model: {detail}") from error
-    return TrainedModel(network, blueprint, config).eval()
+    return TrainedModel(network, header).eval()

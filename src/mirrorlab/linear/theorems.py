@@ -97,12 +97,13 @@ def step_bound(X: Vector, psi: Potential, duals: Vector) -> float:
 
 def into_domain(psi: Potential, w: Vector) -> Vector:
     """w itself, or its sizes, or those scaled to a sum of 1: the first that ψ accepts."""
-    for candidate in (w, np.abs(w)):
+    sizes = np.abs(w) if w.all() else np.ones_like(w)  # a zero is outside the entropy's domain
+    for candidate in (w, sizes):
         try:
             psi.check(torch.from_numpy(candidate))
         except ValueError:
             continue
         return candidate
-    shares = np.abs(w) / np.abs(w).sum()
+    shares = sizes / sizes.sum()
     psi.check(torch.from_numpy(shares))
     return shares

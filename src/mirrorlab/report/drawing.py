@@ -10,18 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike, NDArray
 
-# Okabe and Ito's palette for colour-blind readers, then Paul Tol's.
-_COLOURS = {
-    "l1": "#0072b2",
-    "l2": "#e69f00",
-    "l3": "#009e73",
-    "linf": "#cc79a7",
-    "hypentropy": "#d55e00",
-    "elastic_net": "#56b4e9",
-    "entropy": "#332288",
-    "simplex": "#882255",
-    "quadratic": "#999933",
-}
+from mirrorlab.report.palette import POTENTIAL_COLOURS
+
 _SPARE_COLOURS = ("#117733", "#aa4499", "#44aa99", "#cc6677", "#6699cc", "#77bb33", "#8855ee")
 # For all that is not a potential, so that no reader takes it for one.
 BLACK, BROWN, GREY, FAILURE = "#1b1b1b", "#8c510a", "#949494", "#e31a1c"
@@ -39,7 +29,7 @@ def grid(rows: int, columns: int, height: float, width: float = 9, **sharing: An
 
 def colour(potential: str) -> str:
     """A potential's colour depends on its name alone, so it is the same in every figure and report."""
-    return _COLOURS.get(potential) or _SPARE_COLOURS[zlib.crc32(potential.encode()) % len(_SPARE_COLOURS)]
+    return POTENTIAL_COLOURS.get(potential) or _SPARE_COLOURS[zlib.crc32(potential.encode()) % len(_SPARE_COLOURS)]
 
 
 def shade(index: int, count: int) -> str:

@@ -27,11 +27,10 @@ def fit(words: list[str]) -> None:
     with in_background(partial(baseline_scores, validation)) as baselines:
         with quick_imports():
             from mirrorlab.app.potentials import compose_potential
-            from mirrorlab.labels import label
             from mirrorlab.tabular.fit import fit_samples
 
         potential = compose_potential(settings.potential, tuning)
-        fit_samples(samples, settings, validation, potential.build(), label(potential.plain()), baselines)
+        fit_samples(samples, settings, validation, potential.build(), potential.config().label(), baselines)
 
 
 def predict(words: list[str]) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result
 from mirrorlab.errors import InputError
 from mirrorlab.files import flattened
-from mirrorlab.labels import label
 from mirrorlab.outcome import FITTED
 from mirrorlab.studies.networks.results import Runs
 
@@ -123,7 +122,7 @@ def _settings(run: Result) -> dict[str, object]:
     }
     flat |= run.model_dump(include={"data", "data_hash", "held_out", "precision"})
     # A sweep spreads its seeds over a machine's GPUs.
-    flat |= {"potential": label(run.config.potential.model_dump()), "device": run.config.device.partition(":")[0]}
+    flat |= {"potential": run.config.potential.label(), "device": run.config.device.partition(":")[0]}
     return {key: value for key, value in flat.items() if key not in _NOT_SETTINGS}
 
 

@@ -90,7 +90,7 @@ class Settings(BaseModel):
         # Refuse what torch's optimizers would ignore, so that no result records a setting that it did not have.
         if self.optimizer != "smd":
             chosen = f"for optimizer={self.optimizer}"
-            require(self.potential.build().euclidean, "potential", self.potential.plain(), f"l2 {chosen}")
+            require(self.potential.build().euclidean, "potential", self.potential.config().model_dump(), f"l2 {chosen}")
             for key in ("scaled", "nesterov", *["momentum"] * (self.optimizer == "adagrad")):
                 require(not getattr(self.train, key), f"train.{key}", getattr(self.train, key), f"off {chosen}")
         return self

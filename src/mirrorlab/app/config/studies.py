@@ -38,7 +38,7 @@ def study_job(name: str, values: Mapping[str, Any], seed: int) -> StudyJob[Any]:
     return StudyJob(
         name=name,
         settings=validated(strictly(import_module(f"mirrorlab.studies.{name}").Settings), file.model_extra, where),
-        potentials={potential: compose_potential(potential).plain() for potential in file.potentials},
+        potentials={potential: compose_potential(potential).config() for potential in file.potentials},
         seeds=list(range(seed, seed + file.repeats)),
         changes=[f"{key}={value}" for key, value in {"seed": seed, **values}.items() if value != defaults.get(key)],
     )

@@ -16,7 +16,6 @@ from mirrorlab.deep.job import RunConfig
 from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result, Started
 from mirrorlab.deep.training import Training
 from mirrorlab.files import remove_scratch, write_model
-from mirrorlab.labels import numbers
 from mirrorlab.outcome import DIVERGED
 
 if TYPE_CHECKING:  # publishing needs no MLflow
@@ -122,10 +121,8 @@ class RecordedRun:
 
 def _name(config: RunConfig) -> str:
     """As the progress bar and MLflow show a run, such as "linf q=10 scaled seed=0 lr=0.02"."""
-    words = [config.method]
-    if config.optimizer == "smd":
-        words += [f"{key}={value:g}" for key, value in numbers(config.potential.arguments).items()]
-        words += ["scaled"] * bool(config.train.scaled)
+    words = [config.potential.run_name() if config.optimizer == "smd" else config.optimizer]
+    words += ["scaled"] * bool(config.train.scaled)
     changes = [change for change in config.changes if not change.startswith("optimizer=")]
     return " ".join([*words, f"seed={config.seed}", *changes])
 

@@ -131,7 +131,9 @@ def network_study(each: Mapping[str, Settings]) -> NetworkStudy:
     """What the report needs to know about the networks, from the settings of each potential."""
     base = next(iter(each.values()))  # the potentials share all but their own file
     potentials = {
-        name: StudiedPotential(**settings.potential.plain(), published_accuracy=settings.potential.published_accuracy)
+        name: StudiedPotential(
+            **dict(settings.potential.config()), published_accuracy=settings.potential.published_accuracy
+        )
         for name, settings in each.items()
     }
     return NetworkStudy(

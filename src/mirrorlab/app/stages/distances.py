@@ -26,8 +26,8 @@ def measure(folders: Iterable[Path], study: NetworkStudy) -> list[Distance]:
     rows, start = [], None
     for folder in folders:
         if (result := Result.read(folder / RESULT_FILE)).status == FITTED:
-            final, blueprint, _ = read_weights(folder)
+            final, header = read_weights(folder)
             # A study's runs share their starts. The settings choose the model that is imported, never a result.
-            start = start or cache(replace(blueprint, model=study.model).build)
+            start = start or cache(replace(header.blueprint, model=study.model).build)
             rows += distances(result.config, final, potentials, study.seeds, start)
     return rows

@@ -7,23 +7,20 @@ from mirrorlab.app.potentials import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_arrays, read_model, write_model
-from mirrorlab.labels import numbers
 from mirrorlab.linear.problems import Problem
 from mirrorlab.studies.linear_sweep import Sweep, SweepJob, run_sweep
 
 
 def run(layout: Layout, name: str) -> None:
     job = read_model(layout.config(f"linear-{name}"), SweepJob)
-    potential = job.potential.model_dump()
     problems = [Problem(**read_arrays(layout.problem(n))) for n in job.synthetic.samples]
-    cells = run_sweep(problems, build(potential), job.schedules, job.linear, job.seed)
+    cells = run_sweep(problems, build(job.potential), job.schedules, job.linear, job.seed)
     write_model(layout.linear(name), Sweep(job, code_version(), cells), indent=None)
 
     tracker = Tracker("linear")
-    shared = {"potential": potential, "synthetic": asdict(job.synthetic), "linear": asdict(job.linear)}
-    tuning = [f"{key}={value:g}" for key, value in numbers(potential).items()]
+    shared = {"potential": job.potential.model_dump(), "synthetic": asdict(job.synthetic), "linear": asdict(job.linear)}
     for cell in cells:
-        title = " ".join([name, *tuning, f"n={cell.samples}"])
+        title = f"{job.potential.run_name()} n={cell.samples}"
         own = {"seed": job.seed, "samples": cell.samples, "ratio": cell.ratio, "lr": cell.lr, "decay": cell.decay}
         with tracker.run(title, shared | own, {"potential": name, "data_hash": cell.data_hash}) as tracked:
             tracked.log_curve([asdict(point) for point in cell.curve], "iteration")

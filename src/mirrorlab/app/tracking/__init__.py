@@ -1,6 +1,5 @@
 """A copy of every run in MLflow, for browsing. The result files are the record, so a failing store ends no run."""
 
-import hashlib
 import json
 import os
 import time
@@ -19,6 +18,7 @@ from mirrorlab.app.tracking.store import RUNNING, Entry, Store, legal_key, root_
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_model, write_text
 from mirrorlab.outcome import DIVERGED, FINISHED, FITTED
+from mirrorlab.own_code import short_hash
 
 # After a delivery, curves are held back this many times as long as it took, so that tracking takes 1% of a long run.
 PAUSE_FACTOR = 100
@@ -40,7 +40,7 @@ class Tracker:
                 self._store.client  # noqa: B018
         self._failing, self._began, self._took = False, 0.0, 0.0  # of the last delivery
         # Runs that ended while their store was failing. Each goes to that store and no other.
-        self._backlog = checkpoints("mlflow") / hashlib.sha256((uri or "").encode()).hexdigest()[:16]
+        self._backlog = checkpoints("mlflow") / short_hash((uri or "").encode())
 
     @contextmanager
     def run(

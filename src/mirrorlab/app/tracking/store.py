@@ -22,8 +22,9 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy import URL
 
 from mirrorlab.app.console import warn
-from mirrorlab.app.tracking.view import POTENTIAL_COLOURS, add_curves_view
+from mirrorlab.app.tracking.view import add_curves_view
 from mirrorlab.files import flattened, remove_scratch, replacing
+from mirrorlab.report.palette import POTENTIAL_COLOURS
 
 RUNNING = "RUNNING"
 _TOKEN = "mirrorlab.token"
@@ -107,7 +108,7 @@ class Store:
         found = found or self.client.search_runs([experiment], f"attributes.run_id = '{entry.token}'")
         tags = {**entry.tags, _TOKEN: entry.token}
         if colour := POTENTIAL_COLOURS.get(tags.get("potential", "")):
-            tags["mlflow.runColor"] = colour
+            tags["mlflow.runColor"] = colour  # or each seed would get a colour of its own
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=entry.name)
         run_id = run.info.run_id
         if run.info.status != RUNNING:

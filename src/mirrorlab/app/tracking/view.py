@@ -7,8 +7,6 @@ from mlflow import MlflowClient
 
 _VIEW_TAG, _DESCRIPTION_TAG = "mlflow.sharedViewState.curves", "mlflow.note.content"
 _MOST_CURVES = 9  # a tag holds 5,000 characters
-# MLflow would give each seed a colour of its own. These are the report's.
-POTENTIAL_COLOURS = {"l1": "#0072b2", "l2": "#e69f00", "l3": "#009e73", "linf": "#cc79a7"}
 
 
 def add_curves_view(client: MlflowClient, experiment_id: str, curves: list[str]) -> None:

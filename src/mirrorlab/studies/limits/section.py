@@ -3,7 +3,6 @@
 import numpy as np
 
 from mirrorlab.findings import StudyResult
-from mirrorlab.labels import label
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import colour, grid, histogram
@@ -13,7 +12,7 @@ from mirrorlab.studies.limits import ARRIVED, PUBLISHED, SAMPLES, SOLVE, Data, E
 
 def section(result: StudyResult[Settings, Data]) -> Section:
     compared, config = result.data.compared, result.config
-    labelled = {label(config.potentials[name]): methods for name, methods in compared.items()}
+    labelled = {config.potentials[name].label(): methods for name, methods in compared.items()}
     rows: list[list[Cell]] = [
         [name, method, Number(end.loss, ".1e"), Number(end.distance, ".1e"), _outcome(end)]
         for name, methods in labelled.items()

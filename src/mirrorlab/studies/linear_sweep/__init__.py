@@ -10,13 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from mirrorlab.deep.job import PotentialConfig
 from mirrorlab.errors import require
 from mirrorlab.files import digest
 from mirrorlab.linear import INFEASIBLE, project
 from mirrorlab.linear.descent import Curve, descend
 from mirrorlab.linear.problems import Design, Problem
+from mirrorlab.linear.theorems import into_domain
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.potentials import Entropy, PNorm, Potential
 
 FITTED_RESIDUAL = 1e-4  # ‖Xw − y‖ / ‖y‖
@@ -95,17 +96,9 @@ def run_sweep(
     divisor = psi.q if isinstance(psi, PNorm) else 1
     rates = [protocol.rate_factor * schedule.rate / divisor for schedule in schedules]
     decays = [schedule.decay for schedule in schedules]
-    started = [_within_domain(problem, psi) for problem in problems]
+    started = [problem._replace(start=into_domain(psi, problem.start)) for problem in problems]
     paths = descend(started, psi, rates, decays, protocol.iterations, protocol.batch_size, seed)
     return [_cell(psi, *run) for run in zip(problems, paths, rates, decays, strict=True)]
-
-
-def _within_domain(problem: Problem, psi: Potential) -> Problem:
-    """The entropy starts from the sizes of the drawn weights, or from equal weights if those are 0."""
-    if not isinstance(psi, Entropy):
-        return problem
-    sizes = np.abs(problem.start) if problem.start.all() else np.ones_like(problem.start)
-    return problem._replace(start=sizes / sizes.sum() if psi.simplex else sizes)
 
 
 def _cell(psi: Potential, problem: Problem, path: Curve, rate: float, decay: float) -> Cell:

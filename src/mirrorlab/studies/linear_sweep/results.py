@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from mirrorlab.labels import label
 from mirrorlab.linear.problems import Design
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.report.cells import listed
@@ -35,7 +34,7 @@ class LinearResults:
         ]
 
     def label(self, name: str) -> str:
-        return label(self.sweeps[name].config.potential.model_dump())
+        return self.sweeps[name].config.potential.label()
 
     def cells(self, name: str) -> list[Cell]:
         """From the fewest samples to the most."""

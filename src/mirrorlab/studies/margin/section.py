@@ -1,7 +1,6 @@
 """The gap to the largest margin."""
 
 from mirrorlab.findings import StudyResult
-from mirrorlab.labels import label
 from mirrorlab.report.cells import Cell, Number, number
 from mirrorlab.report.drawing import BLACK, colour, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
@@ -13,7 +12,7 @@ _LINES = {"logistic": "-", "exponential": "--"}
 
 def section(result: StudyResult[Settings, Data]) -> Section:
     settings, entries = result.config.settings, result.data.entries
-    labels = {name: label(potential) for name, potential in result.config.potentials.items()}
+    labels = {name: potential.label() for name, potential in result.config.potentials.items()}
     shortfalls = [
         f"{number(entry.gap, '.2%')} with {_STEPS[entry.steps]} ({entry.potential})"
         for entry in (widest(entries, steps) for steps in _STEPS)

@@ -8,11 +8,11 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from mirrorlab.deep.job import DEFAULT_MODEL, PotentialConfig
+from mirrorlab.deep.job import DEFAULT_MODEL
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.deep.result import Pruned, Result
-from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED
+from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.stats import Estimate, paired_gap, pool
 
 PUBLISHED_IMAGES = "CIFAR-10"
@@ -20,7 +20,7 @@ PUBLISHED_EXPONENTS = {"l1": 1.1, "l2": 2.0, "l3": 3.0, "linf": 10.0}
 FEWEST_SEEDS = 3  # on which two methods both fit, before their gap is judged
 
 
-class StudiedPotential(PotentialConfig):
+class StudiedPotential(PotentialConfig, frozen=True):
     published_accuracy: float | None = None
 
 
@@ -161,7 +161,7 @@ class NetworkResults:
         return None if self.off_protocol else self.study.potentials[name].published_accuracy
 
     def label(self, name: str) -> str:
-        return label(self.study.potentials[name].model_dump(), *(["scaled"] if self.recipe.scaled else []))
+        return self.study.potentials[name].label(*(["scaled"] if self.recipe.scaled else []))
 
     def runs(self, name: str) -> Runs:
         return Runs(run for run in self.networks if run.config.potential.name == name)

@@ -3,7 +3,6 @@
 import math
 
 from mirrorlab.findings import Claim, Kind, StudyResult
-from mirrorlab.labels import label
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid, legend
@@ -22,7 +21,7 @@ _TARGETS = {True: "limit near the start", False: "limit far from the start"}
 
 def section(result: StudyResult[Settings, Data]) -> Section:
     config = result.config
-    checked = {label(config.potentials[name]): found for name, found in result.data.checked.items()}
+    checked = {config.potentials[name].label(): found for name, found in result.data.checked.items()}
     settings = config.settings
     parts: list[str | Plate | Table] = [
         "The fundamental identity balances the Bregman divergence to any reference point before and after a step. "

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, first_few
 from mirrorlab.tabular.reading.numerals import (
     AmbiguousNumberError,
     Cells,
@@ -125,9 +125,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-def listing(names: Sequence[str], most: int = 6) -> str:
-    named = [quoted(name) for name in names if name]
-    return ", ".join(named[:most]) + (f" and {len(named) - most:,} more" if len(named) > most else "")
+def listing(names: Sequence[str]) -> str:
+    return first_few([quoted(name) for name in names if name], 6)
 
 
 def _problem(text: str, number: float) -> str:

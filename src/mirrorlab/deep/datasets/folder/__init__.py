@@ -11,11 +11,11 @@ from collections.abc import Hashable
 import numpy as np
 
 from mirrorlab.deep.datasets.folder.bit_depth import share_one_scale
-from mirrorlab.deep.datasets.folder.layout import list_pictures, some
+from mirrorlab.deep.datasets.folder.layout import list_pictures
 from mirrorlab.deep.datasets.folder.reading import read_pictures
 from mirrorlab.deep.datasets.images import Images, ImageSet, channel_statistics, existing_root, fingerprints
 from mirrorlab.deep.datasets.settings import DataSettings
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, first_few
 
 _MOST_CLASSES_NAMED = 100
 
@@ -43,16 +43,20 @@ def load_folder(settings: DataSettings) -> ImageSet:
         train, held = _split([_grouped(paths, content) for paths in shuffled], settings.held_share)
         copies = _copies(train, held, content)
     if copies:
-        log.warning("Not training on copies of held-out pictures: %s", some(sorted(copies)))
+        log.warning("Not training on copies of held-out pictures: %s", first_few(sorted(copies)))
         train = {path: label for path, label in train.items() if path not in copies}
 
     train_counts, held_counts = Counter(train.values()), Counter(held.values())
     if lost := [name for label, name in enumerate(classes) if not train_counts[label]]:
-        raise InputError(f"every training picture of {some(lost)} in {root} is unreadable or a copy of a held-out one")
+        raise InputError(
+            f"every training picture of {first_few(lost)} in {root} is unreadable or a copy of a held-out one"
+        )
     if not held:
         raise InputError(f"{root} has too few pictures to hold any out: a class needs two or more that differ")
     counts = [f"{name} {train_counts[label]:,} + {held_counts[label]:,}" for label, name in enumerate(classes)]
-    log.warning("%d classes (training + %s): %s", len(classes), listing.held_out, some(counts, _MOST_CLASSES_NAMED))
+    log.warning(
+        "%d classes (training + %s): %s", len(classes), listing.held_out, first_few(counts, _MOST_CLASSES_NAMED)
+    )
 
     rows = {path: row for row, path in enumerate(pictures)}
     images = _reordered(images, [rows[path] for path in (*train, *held)])

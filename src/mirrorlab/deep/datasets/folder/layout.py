@@ -5,12 +5,12 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from mirrorlab.deep.datasets.pictures import is_picture
-from mirrorlab.errors import InputError
+from mirrorlab.errors import InputError, first_few
 
 _SPLITS = {
     "train": {"train", "training"},
@@ -42,7 +42,7 @@ def list_pictures(root: Path, held_out: str) -> Listing:
     if len(train) < 2:
         raise InputError(
             f"{splits.get('train', root)} needs a folder of pictures for each of two or more classes, "
-            f"and has {some(list(train)) or 'none'}"
+            f"and has {first_few(list(train)) or 'none'}"
         )
     if held_out == "share":
         return Listing(train, {}, "test")
@@ -51,21 +51,17 @@ def list_pictures(root: Path, held_out: str) -> Listing:
     for name in ("test", "validation") if held_out == "auto" else (held_out,):
         if name in splits and (held := _held_classes(splits[name], train)):
             if unused := [str(path) for path in folders if path not in (splits["train"], splits[name])]:
-                log.warning("Holding out %s, and not using %s", splits[name], some(unused))
+                log.warning("Holding out %s, and not using %s", splits[name], first_few(unused))
             return Listing(train, held, name)
     if held_out != "auto":
         raise InputError(f"data.held_out={held_out}, but {root} has no {held_out} folder with class folders in it")
     rest = [folder for folder in folders if splits and folder not in splits.values()]
     if others := [folder.name for folder in rest if any(_pictures(folder, []))]:
         raise InputError(
-            f"can't tell whether {splits['train'].name}, {some(others)} in {root} are splits or classes. "
+            f"can't tell whether {splits['train'].name}, {first_few(others)} in {root} are splits or classes. "
             f"If they are splits, name the one to hold out test. {_IF_CLASSES}"
         )
     return Listing(train, {}, "test")
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _refuse_unnamed_splits(root: Path, classes: Classes) -> None:
@@ -85,8 +81,8 @@ def _refuse_unnamed_splits(root: Path, classes: Classes) -> None:
             branches |= names
     if shared := sorted(name for name in branches if inner[name] > 1):
         raise InputError(
-            f"can't tell whether {some(list(classes))} in {root} are splits or classes, as they have the same "
-            f"subfolders: {some(shared)}. If they are splits, name them train and test. {_IF_CLASSES}"
+            f"can't tell whether {first_few(list(classes))} in {root} are splits or classes, as they have the same "
+            f"subfolders: {first_few(shared)}. If they are splits, name them train and test. {_IF_CLASSES}"
         )
 
 
@@ -108,14 +104,14 @@ def _splits(root: Path, folders: list[Path]) -> dict[str, Path]:
     if not any(_subfolders(folder) for folder in named["train"]):
         only_splits = set(folders) <= {folder for found in named.values() for folder in found}
         if only_splits and sum(map(bool, named.values())) > 1:  # not test_passed/ and test_failed/
-            names = some([folder.name for folder in folders])
+            names = first_few([folder.name for folder in folders])
             raise InputError(f"{root} holds {names}, but no train/ with class folders in it. {_IF_CLASSES}")
         return {}
     splits = {}
     for split, found in named.items():
         found = [folder for folder in found if folder.name.lower() in _SPLITS[split]] or found
         if len(found) > 1:
-            raise InputError(f"{root} has more than one {split} folder: {some([f.name for f in found])}")
+            raise InputError(f"{root} has more than one {split} folder: {first_few([f.name for f in found])}")
         if found:
             splits[split] = found[0]
     _report_loose(root)
@@ -132,7 +128,7 @@ def _held_classes(folder: Path, train: Classes) -> Classes:
         return {}
     if unknown:
         raise InputError(
-            f"{folder} has classes with no training pictures: {some(unknown)}. "
+            f"{folder} has classes with no training pictures: {first_few(unknown)}. "
             "If it is itself a class and not a split, set data.held_out=share"
         )
     return held
@@ -148,15 +144,15 @@ def _classes(parent: Path, known: Collection[str] = ()) -> Classes:
         # macOS and Linux spell an accented name differently.
         found.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(_pictures(folder, strays))
     if strays:
-        log.warning("Not using files that are not pictures: %s", some(strays))
+        log.warning("Not using files that are not pictures: %s", first_few(strays))
     if empty := [name for name, paths in found.items() if not paths]:
-        log.warning("Not using folders in %s that have no pictures: %s", parent, some(empty))
+        log.warning("Not using folders in %s that have no pictures: %s", parent, first_few(empty))
     return {name: paths for name, paths in sorted(found.items()) if paths}
 
 
 def _report_loose(folder: Path) -> None:
     if loose := [entry.path for entry in _visible(folder) if not entry.is_dir() and is_picture(entry.path)]:
-        log.warning("Not using pictures that are in no class folder: %s", some(loose))
+        log.warning("Not using pictures that are in no class folder: %s", first_few(loose))
 
 
 def _pictures(folder: Path, strays: list[str], above: tuple[Path, ...] = ()) -> Iterator[str]:

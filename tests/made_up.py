@@ -5,7 +5,7 @@ import numpy as np
 from mirrorlab.deep.result import Result
 from mirrorlab.linear.problems import Design
 from mirrorlab.potential_config import PotentialConfig
-from mirrorlab.studies.linear_sweep import Cell, Point, Protocol, Sweep, SweepJob
+from mirrorlab.studies.linear_sweep import LossAt, Sweep, SweepJob, SweepRun, SweepSettings
 from mirrorlab.studies.linear_sweep.results import LinearResults
 from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS, NetworkResults, NetworkStudy
 
@@ -51,15 +51,18 @@ def networks(accuracies, distances=(), images="CIFAR-10", **config):
     return NetworkResults(study, [Result.model_validate(run) for run in runs], distances)
 
 
-def sweeps(protocol=None):
+def sweeps(settings=None):
     """Four sweeps that behave as Sahoo (2020) describes."""
     found = {}
     for (name, q), zeros in zip(PUBLISHED_EXPONENTS.items(), (80, 10, 3, 0), strict=True):
-        weights, curve = (np.arange(100) >= zeros).astype(float).tolist(), [Point(0, 1.0), Point(1, 0.5), Point(2, 0.1)]
+        weights, curve = (
+            (np.arange(100) >= zeros).astype(float).tolist(),
+            [LossAt(0, 1.0), LossAt(1, 0.5), LossAt(2, 0.1)],
+        )
         cells = [
-            Cell(n, 1000 / n, 0.01, 1, "", curve, "fitted", "why", {"final_loss": n / 1e20, "l2_norm": n}, weights)
+            SweepRun(n, 1000 / n, 0.01, 1, "", curve, "fitted", "why", {"final_loss": n / 1e20, "l2_norm": n}, weights)
             for n in Design().samples
         ]
-        job = SweepJob(PotentialConfig(name=name, q=q), [], Design(), protocol or Protocol(), 0)
+        job = SweepJob(PotentialConfig(name=name, q=q), [], Design(), settings or SweepSettings(), 0)
         found[name] = Sweep(job, "abc", cells)
     return LinearResults(found)

@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parent
 def imported(name: str, what: str) -> Any:
     """What module.Name stands for. This runs the module, so never give it a name from a result or a checkpoint."""
     module, _, attribute = name.rpartition(".")
-    with current_folder_importable(), blamed(f"can't import {what} {name} from {Path.cwd()}"):
+    with current_folder_importable(), user_code_errors(f"can't import {what} {name} from {Path.cwd()}"):
         return getattr(importlib.import_module(module), attribute)
 
 
@@ -124,7 +124,7 @@ def current_folder_importable() -> Iterator[None]:
 
 
 @contextmanager
-def blamed(failure: str, advice: str = "") -> Iterator[None]:
+def user_code_errors(failure: str, advice: str = "") -> Iterator[None]:
     """Shorten whatever a user's code raises to one line, with the place in their own files."""
     try:
         yield

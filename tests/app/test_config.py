@@ -11,7 +11,7 @@ from dvc.utils.hydra import apply_overrides
 from omegaconf import OmegaConf
 
 from mirrorlab.app.config import compose, register
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.potentials import compose_potential
 from mirrorlab.app.stages import configure
 from mirrorlab.deep.datasets import DataSettings
@@ -127,8 +127,8 @@ def test_dvc_edits_the_published_recipe_and_each_potential_keeps_its_rate(copied
 
 def test_dvc_chooses_data_by_name_and_can_still_set_its_keys(copied):
     apply_overrides(copied / "params.yaml", ["data=mnist", "studies=[]", "optimizers=[]", "potentials=[l2]"])
-    configure.run(layout := Layout(copied))
-    assert read_model(layout.config("prepare"), DataSettings).name == "mnist"
+    configure.run(paths := PipelinePaths(copied))
+    assert read_model(paths.config("prepare"), DataSettings).name == "mnist"
     apply_overrides(copied / "params.yaml", ["data.root=/data"])
     assert compose([]).data == DataSettings("mnist", "/data")
 

@@ -16,7 +16,7 @@ from made_up import networks, sweeps
 from mirrorlab import studies
 from mirrorlab.app.overview import Results
 from mirrorlab.app.overview.page import write_outputs
-from mirrorlab.app.overview.published import Row, read_rows, record_table
+from mirrorlab.app.overview.published import PublishedRow, read_rows, record_table
 from mirrorlab.app.publishing.record import write_published
 from mirrorlab.findings import AnyStudyResult, Claim, Kind, StudyJob
 from mirrorlab.studies.linear_sweep.results import LinearResults
@@ -97,7 +97,9 @@ def test_in_a_browser_what_failed_is_on_the_first_screen(folder, tmp_path):
 
 
 def test_the_committed_table_marks_single_runs_failures_and_shared_devices():
-    row = Row(study="fast", potential="l1", seed=0, test_accuracy=90, device="GPU", commit="abc", status="fitted")
+    row = PublishedRow(
+        study="fast", potential="l1", seed=0, test_accuracy=90, device="GPU", commit="abc", status="fitted"
+    )
     rows = [row, replace(row, potential="l2", together=2), replace(row, potential="l2", status="stopped short")]
     rows.append(replace(row, potential="l3", test_accuracy=None, status="diverged"))
     table = record_table(rows, networks({"l1": [], "l2": [], "l3": [], "linf": []}).study)

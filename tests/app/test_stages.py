@@ -2,7 +2,7 @@
 
 import pytest
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.stages import Chosen, stages_after_configure, studies, watch
 from mirrorlab.files import write_model, write_text
 
@@ -25,8 +25,8 @@ def test_reproduce_takes_its_stages_from_dvc_yaml():
 def test_watch_notices_an_edit_to_a_helper_of_a_users_class(tmp_path, monkeypatch, file, setting):
     def after_writing(name, text):
         write_text(tmp_path / name, text)
-        watch.run(Layout())
-        return Layout().watched.read_text()
+        watch.run(PipelinePaths())
+        return PipelinePaths().watched.read_text()
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(watch, "HOME", tmp_path)
@@ -42,17 +42,17 @@ def test_watch_notices_an_edit_to_a_helper_of_a_users_class(tmp_path, monkeypatc
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs the stage on studies with these fingerprints, and says which of them were computed."""
-    layout, computed = Layout(tmp_path), []
+    paths, computed = PipelinePaths(tmp_path), []
 
-    def compute(layout, stage, name):
+    def compute(paths, stage, name):
         computed.append(name)
-        write_text(layout.study(name), name)
+        write_text(paths.study(name), name)
 
     def run(**fingerprints):
         computed.clear()
-        write_model(layout.config("studies"), studies.StudiesJob(fingerprints))
-        studies.run(layout)
-        assert {file.stem for file in layout.studies.glob("*.json")} == set(fingerprints)
+        write_model(paths.config("studies"), studies.StudiesJob(fingerprints))
+        studies.run(paths)
+        assert {file.stem for file in paths.studies.glob("*.json")} == set(fingerprints)
         return computed
 
     monkeypatch.setattr(studies, "run_stage", compute)
@@ -70,7 +70,7 @@ def test_only_new_and_changed_studies_run(run):
 
 def test_an_edited_result_is_computed_again(run, tmp_path):
     run(a="1", b="1")
-    Layout(tmp_path).study("b").write_text("edited")
+    PipelinePaths(tmp_path).study("b").write_text("edited")
     assert run(a="1", b="1") == ["b"]
 
 

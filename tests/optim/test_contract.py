@@ -65,7 +65,7 @@ def train(model, optimizer, steps=3, after=lambda: None):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_potential_follows_a_float64_loop_through_an_edit(family, back_end, monkeypatch):
     if back_end == ("cpu", None):
-        monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: True)
+        monkeypatch.setattr("mirrorlab.optim.bucket.on_accelerator", lambda _: True)
     (psi, mirror, inverse), (device, fused) = FAMILIES[family], back_end
     p = weights(start(), device=device)
     optimizer, velocity = SMD([p], 0.02, psi, 0.9, True, 0.1, fused), 0
@@ -130,7 +130,7 @@ def test_state_for_another_h_is_refused():
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 def test_steps_below_half_precision_add_up(q, dtype, back_end, as_on_a_gpu, monkeypatch):
     if as_on_a_gpu:  # which looks for edits at every step
-        monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: True)
+        monkeypatch.setattr("mirrorlab.optim.bucket.on_accelerator", lambda _: True)
     optimizer = SMD([weights([1.0] * 3, dtype, back_end[0])], 2**-14, PNorm(q), fused=back_end[1])
     expected = torch.tensor((1 - 2**-4) ** (1 / (q - 1))).to(dtype)
     assert feed(optimizer, np.ones((1024, 3))).tolist() == [expected.item()] * 3
@@ -222,7 +222,7 @@ def test_cleared_state_starts_afresh():
 )
 def test_tensors_of_any_size_and_layout_with_gradients_that_come_and_go(back_end, few_calls, monkeypatch):
     """`few_calls` lays the step out as for a GPU."""
-    monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: few_calls)
+    monkeypatch.setattr("mirrorlab.optim.bucket.on_accelerator", lambda _: few_calls)
     torch.manual_seed(0)
     tensors = [torch.randn(shape, device=back_end[0]) for shape in [(), (0,), (5, 3), (400, 400), *[(30_000,)] * 5]]
     tensors += [torch.randn(n, 9, 3, 3, device=back_end[0]).to(memory_format=torch.channels_last) for n in (4, 900)]

@@ -133,7 +133,7 @@ def test_a_gpu_compiles_only_where_there_is_a_c_compiler(compiler, monkeypatch):
 @pytest.mark.parametrize("tensors", [3, 300])
 def test_on_a_gpu_one_call_of_the_update_steps_a_whole_model(tensors, monkeypatch):
     calls = []
-    monkeypatch.setattr("mirrorlab.optim.batch.on_accelerator", lambda _: True)
+    monkeypatch.setattr("mirrorlab.optim.bucket.on_accelerator", lambda _: True)
     monkeypatch.setattr("mirrorlab.optim.kernels.fused", lambda _: lambda slot, *_: calls.append(slot.weights.shape))
     params = [nn.Parameter(torch.ones(size, 7)) for size in range(1, tensors + 1)]
     for p in params:

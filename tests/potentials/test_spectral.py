@@ -10,7 +10,7 @@ import torch
 
 from mirrorlab import SMD, ElasticNet, Entropy, Hypentropy, Mirrored, PNorm, Spectral
 from mirrorlab.errors import InputError
-from mirrorlab.optim import batch
+from mirrorlab.optim import bucket
 
 FAMILY = [PNorm(1.1), PNorm(1.5), PNorm(2), PNorm(3), Hypentropy(0.3), ElasticNet(0.8)]
 SHAPES = [(4, 4), (6, 3), (3, 6), (4, 2, 2, 2), (5,)]
@@ -90,7 +90,7 @@ def test_a_convolution_takes_the_steps_of_singular_value_thresholding(memory_for
 @pytest.mark.parametrize("accelerator", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"scaled": True, "momentum": 0.9}, {"reach": 0.1}], ids=str)
 def test_a_step_costs_one_decomposition_and_still_sees_an_edit(settings, accelerator, monkeypatch):
-    monkeypatch.setattr(batch, "on_accelerator", lambda device: accelerator)
+    monkeypatch.setattr(bucket, "on_accelerator", lambda device: accelerator)
     w, calls, svd = normal(5, 4, dtype=torch.float32).requires_grad_(), [], torch.linalg.svd
     optimizer = SMD([w], 1e-3, Spectral(PNorm(2.5)), **settings)
     step(optimizer, w, normal(5, 4))

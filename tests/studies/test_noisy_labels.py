@@ -12,12 +12,12 @@ from mirrorlab import PNorm
 from mirrorlab.errors import InputError
 from mirrorlab.stats import pool
 from mirrorlab.studies import noisy_labels as study
-from mirrorlab.studies.noisy_labels.tasks import Recipe, corrupt, linear_task, network_task
+from mirrorlab.studies.noisy_labels.tasks import TrainingSettings, corrupt, linear_task, network_task
 from mirrorlab.studies.noisy_labels.training import compare, train
 
 SMALL = {"shares": [0.4], "samples": 400, "hidden": 48, "epochs": 100, "decays": [0.03]}
 SMALL |= {"loss_weights": [0.05], "linear_loss_weights": [0.3], "linear_epochs": 400}
-RECIPE = Recipe(epochs=3, batch_size=100, lr=0.5, momentum=0.0)
+RECIPE = TrainingSettings(epochs=3, batch_size=100, lr=0.5, momentum=0.0)
 
 
 def test_the_stated_share_of_labels_changes():

@@ -36,7 +36,7 @@ def spare_checkpoints() -> Path:
     return platformdirs.user_cache_path("mirrorlab") / "checkpoints"
 
 
-class Layout:
+class PipelinePaths:
     """The pipeline's files. Without DVC, finished networks stay in `kept_checkpoints` until every stage is done."""
 
     def __init__(self, root: Path = Path(), kept_checkpoints: Path | None = None) -> None:

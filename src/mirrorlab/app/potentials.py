@@ -14,7 +14,7 @@ from mirrorlab.errors import InputError, require, validated
 from mirrorlab.own_code import CLASS_PATH, imported
 from mirrorlab.potential_config import PotentialConfig
 from mirrorlab.potentials import Potential
-from mirrorlab.studies.linear_sweep import Schedule
+from mirrorlab.studies.linear_sweep import DecayingRate
 
 FOLDER = CONF / "potential"
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)]  # names become file names
@@ -25,7 +25,7 @@ class PotentialSettings(BaseModel, extra="allow"):
 
     name: Name
     deep_rate: float = 0.02
-    linear_rates: dict[int, Schedule] = {}
+    linear_rates: dict[int, DecayingRate] = {}
     published_accuracy: float | None = None
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mirrorlab.deep.job import DEFAULT_MODEL
 from mirrorlab.deep.resnet import published_start, resnet18
 from mirrorlab.errors import InputError, require
-from mirrorlab.own_code import blamed, code_digest, current_folder_importable, imported
+from mirrorlab.own_code import code_digest, current_folder_importable, imported, user_code_errors
 
 _TORCHVISION = "torchvision."
 # What a user's class is told, if it has a parameter with one of these names.
@@ -42,13 +42,15 @@ def build_model(
         make = _torchvision(name, classes, size) if is_builtin(name) else _users(name, channels, classes, size)
         torch.default_generator.manual_seed(seed)  # after the import, which may draw numbers itself
         advice = f". Try data.size={299 if 'inception' in name else 224}" if is_builtin(name) else ""
-        with blamed(f"model {name} can't be built for {size}×{size} images", advice):
+        with user_code_errors(f"model {name} can't be built for {size}×{size} images", advice):
             model = make()
         if not isinstance(model, nn.Module):
             raise InputError(f"model {name} gives a {type(model).__name__}, which is not a torch.nn.Module")
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"model {name} has no weights to train")
-        with blamed(f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice):
+        with user_code_errors(
+            f"model {name} can't take {size}×{size} {'grey' if channels == 1 else 'colour'} images", advice
+        ):
             shapes = adapt(model, channels, size)
         if wrong := [shape for shape in shapes if shape != (2, classes)]:
             raise InputError(
@@ -120,7 +122,7 @@ def _torchvision(name: str, classes: int, size: int) -> Callable[[], object]:
 def _users(name: str, channels: int, classes: int, size: int) -> Callable[[], object]:
     maker = imported(_dotted(name), "model")
     offered = dict.fromkeys(_CLASSES, classes) | dict.fromkeys(_CHANNELS, channels) | dict.fromkeys(_SIZE, size)
-    with blamed(f"model {name} can't be called"):
+    with user_code_errors(f"model {name} can't be called"):
         parameters = inspect.signature(maker).parameters
     return partial(maker, **{key: value for key, value in offered.items() if key in parameters})
 

@@ -16,18 +16,18 @@ RESULT_FILE = "result.json"
 STARTED_FILE = "started.json"
 
 # A number that a run may lack. The file then has no key for it.
-Measured = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
+OptionalNumber = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
 
 
-class _Part(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class _Scored(_Part):
+class _Scored(_Frozen):
     """Accuracies are in per cent. A run is scored on test images or on validation images, never on both."""
 
-    test_accuracy: Measured = None
-    validation_accuracy: Measured = None
+    test_accuracy: OptionalNumber = None
+    validation_accuracy: OptionalNumber = None
 
     @property
     def held_out_accuracy(self) -> float | None:
@@ -40,7 +40,7 @@ class Epoch(_Scored):
     epoch: int
     loss: float
     running_accuracy: float  # during the epoch, on the augmented batches
-    clean_accuracy: Measured = None  # after it, on the plain training images
+    clean_accuracy: OptionalNumber = None  # after it, on the plain training images
 
 
 class Metrics(_Scored):
@@ -50,40 +50,40 @@ class Metrics(_Scored):
     steps: int
     seconds: float  # without compile_seconds
     compile_seconds: float
-    final_loss: Measured = None
-    running_train_accuracy: Measured = None
-    clean_train_accuracy: Measured = None
+    final_loss: OptionalNumber = None
+    running_train_accuracy: OptionalNumber = None
+    clean_train_accuracy: OptionalNumber = None
 
 
-class Histogram(_Part):
+class Histogram(_Frozen):
     """Counts of |w| in equal bins of log10 |w|. The outermost two also hold everything beyond them, zeros included."""
 
     log10_range: tuple[int, int]
     counts: list[int]
 
 
-class Histograms(_Part):
+class Histograms(_Frozen):
     """By kind of layer: "convolution", "batchnorm" and "linear"."""
 
     start: dict[str, Histogram]
     final: dict[str, Histogram]
 
 
-class Pruned(_Part):
+class Pruned(_Frozen):
     """The held-out accuracy once the smallest `percent` of the convolution weights are set to zero."""
 
     percent: float
     accuracy: float
 
 
-class Zeros(_Part):
+class Zeros(_Frozen):
     """The share of exact zeros, from 0 to 1, in the weight matrices: all parameters of two or more dimensions."""
 
     share: float
     by_layer: dict[str, float]  # under the parameter's name
 
 
-class Result(_Part):
+class Result(_Frozen):
     """A run that diverged has no histograms, pruning or zeros. Results from before 0.3.0 have no zeros."""
 
     config: Annotated[RunConfig, BeforeValidator(migrations.run_config)]
@@ -137,7 +137,7 @@ class Result(_Part):
         write_model(file, self, indent=None)
 
 
-class Started(_Part):
+class Started(_Frozen):
     """What a run's folder holds until the run ends."""
 
     config: RunConfig

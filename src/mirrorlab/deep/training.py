@@ -23,7 +23,7 @@ from mirrorlab.deep.result import Epoch
 from mirrorlab.deep.step import Step
 from mirrorlab.deep.weights import Blueprint
 from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
-from mirrorlab.own_code import blamed
+from mirrorlab.own_code import user_code_errors
 from mirrorlab.potentials import Potential
 
 # Guessing costs 2.3. BatchNorm can keep an exploded network's loss finite, so infinity is too late a sign.
@@ -76,7 +76,7 @@ class Training:
         self.blueprint = Blueprint.of(model, recipe, images)
         network = self.blueprint.build(seed)
         if recipe.small_size:
-            with blamed(f"model {model} can't take images of train.small_size={recipe.small_size}"):
+            with user_code_errors(f"model {model} can't take images of train.small_size={recipe.small_size}"):
                 output_shapes(network, images.channels, recipe.small_size)
         self.model = Classifier(network, images, hardware, is_builtin(model))
         self.batches = Batches(images, recipe, seed, hardware.device)

@@ -22,7 +22,7 @@ from mirrorlab.deep.models import adapt, build_model, extra_state, is_builtin, l
 from mirrorlab.deep.recipe import Recipe
 from mirrorlab.errors import InputError, validated
 from mirrorlab.files import FORMAT, pop_format, write_bytes
-from mirrorlab.own_code import blamed
+from mirrorlab.own_code import user_code_errors
 
 FILE = "weights.safetensors"
 _EXTRA_STATE = "mirrorlab.extra_state"  # what is not a tensor, as the bytes of `torch.save`
@@ -122,7 +122,7 @@ def load_model(source: str | os.PathLike[str], model: str | nn.Module | None = N
     blueprint = header.blueprint
     if isinstance(model, nn.Module):
         network = model.cpu()
-        with blamed(f"the weights in {source} don't fit this model"), torch.random.fork_rng(devices=[]):
+        with user_code_errors(f"the weights in {source} don't fit this model"), torch.random.fork_rng(devices=[]):
             adapt(network, len(blueprint.mean), blueprint.size)
     elif model is not None or is_builtin(blueprint.model):
         network = replace(blueprint, model=model or blueprint.model).build(seed=0)

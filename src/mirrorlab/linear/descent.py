@@ -57,7 +57,7 @@ def descend(
     lengths = [count, len(potentials), len(rates), len(decays), len(seeds)]
     require(set(lengths) == {count}, "the counts of problems, potentials, rates, decays and seeds", lengths, "equal")
     require(batch_size >= 0, "batch_size", batch_size, "at least 0")
-    runs = [_Run(*each, batch_size) for each in zip(problems, potentials, rates, decays, seeds, strict=True)]
+    runs = [_FixedRateRun(*each, batch_size) for each in zip(problems, potentials, rates, decays, seeds, strict=True)]
     for run in runs:
         check_steps(run.rate, run.decay, iterations)
     widths = sorted({len(run.dual) for run in runs})
@@ -67,7 +67,7 @@ def descend(
     return [run.curve for run in runs]
 
 
-class _Run:
+class _FixedRateRun:
     def __init__(self, problem: Problem, psi: Potential, rate: float, decay: float, seed: int, batch_size: int) -> None:
         X, y = as_data(as_float64(problem.X, "X", 2), problem.y, 1)
         self.maps, self.rate, self.decay, self.seed = Maps(psi, X.shape[1:]), rate, decay, seed
@@ -104,7 +104,7 @@ class _Run:
             waiting.clear()
 
 
-def _advance(runs: list[_Run], iterations: int) -> None:
+def _advance(runs: list[_FixedRateRun], iterations: int) -> None:
     """All runs as one stack. Those with the same separable potential share a call of its inverse map."""
     potentials = [run.maps.psi for run in runs]
     kinds = [potentials.index(psi) if psi.separable else row for row, psi in enumerate(potentials)]
@@ -121,7 +121,9 @@ def _advance(runs: list[_Run], iterations: int) -> None:
             run.record(last, point, last == iterations)
 
 
-def _by_group(runs: list[_Run], keys: Sequence[Hashable], make: Callable[[list[_Run]], OfRuns]) -> OfRuns:
+def _by_group(
+    runs: list[_FixedRateRun], keys: Sequence[Hashable], make: Callable[[list[_FixedRateRun]], OfRuns]
+) -> OfRuns:
     """A function of the whole stack, from the one that `make` gives for each group of runs with the same key."""
     groups = defaultdict(list)
     for row, key in enumerate(keys):
@@ -138,7 +140,7 @@ def _by_group(runs: list[_Run], keys: Sequence[Hashable], make: Callable[[list[_
     return parts[0][1] if len(parts) == 1 < len(runs) else of_all
 
 
-def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
+def _gradients(runs: list[_FixedRateRun], iterations: int) -> OfRuns:
     """Xᵀ(Xw − y) for runs that share X, by whichever way reads the least memory."""
     if runs[0].batch_size:
         return _sampled_gradients(runs)
@@ -159,7 +161,7 @@ def _gradients(runs: list[_Run], iterations: int) -> OfRuns:
     return lambda w: ([blas.dsymv(1.0, gram, row) for row in np.atleast_2d(w)] if few else w @ gram) - offset
 
 
-def _sampled_gradients(runs: list[_Run]) -> OfRuns:
+def _sampled_gradients(runs: list[_FixedRateRun]) -> OfRuns:
     """Xᵀ(Xw − y) over a random batch for each run, a new one at each call."""
     matrices = {id(run.problem.X): run.problem.X for run in runs}
     pool = np.concatenate(list(matrices.values())) if len(matrices) > 1 else runs[0].problem.X

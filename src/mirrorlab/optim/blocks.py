@@ -15,7 +15,7 @@ _PER_WEIGHT = ("dual", "momentum_buffer", "origin")
 _ALIGNMENT = 64  # in weights. A compiled GPU kernel copies any tensor that does not start at a multiple of 16 bytes
 
 
-class Limits(NamedTuple):
+class BlockSizes(NamedTuple):
     """How parameters are cut and joined, in numbers of weights."""
 
     small: int  # a parameter of at most this size joins a bundle
@@ -89,7 +89,7 @@ class Bundle:
         torch._foreach_copy_(self.weights, self.weight_views)
 
 
-def cut_and_join(slots: list[Slot], limits: Limits, grad_dtype: torch.dtype) -> list[Single | Bundle]:
+def cut_and_join(slots: list[Slot], limits: BlockSizes, grad_dtype: torch.dtype) -> list[Single | Bundle]:
     """Blocks that cover the slots, for a separable potential."""
     overlapping = _overlapping([slot.weights for slot in slots])
     bundles: list[dict[int, Slot]] = []

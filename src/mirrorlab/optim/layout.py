@@ -1,11 +1,11 @@
-"""A parameter group, sorted into the batches that step it."""
+"""A parameter group, sorted into the buckets that step it."""
 
 from collections import defaultdict
 
 import torch
 from torch import Tensor
 
-from mirrorlab.optim.batch import Batch
+from mirrorlab.optim.bucket import Bucket
 from mirrorlab.optim.groups import Geometry, Group
 from mirrorlab.optim.reloads import ReloadDetector
 from mirrorlab.optim.rule import Slot
@@ -28,17 +28,17 @@ class Layout:
             slot = slot_for(p, state[p], geometry, bool(group["momentum"]))
             kinds[p.device, p.dtype, id(geometry.potential.for_shape(p.shape)), first_velocity][p] = slot
 
-        self.batches: list[Batch] = []
+        self.buckets: list[Bucket] = []
         self.detectors: list[ReloadDetector] = []
         for (*_, first_velocity), slots in kinds.items():
             potential = geometry.potential.for_shape(next(iter(slots)).shape)
             if filled := {p: slot for p, slot in slots.items() if slot.weights.numel()}:
-                self.batches.append(Batch(filled, potential, group, first_velocity))
+                self.buckets.append(Bucket(filled, potential, group, first_velocity))
             if group["watch_weights"] and any(slot.scale is not None for slot in slots.values()):
                 self.detectors.append(ReloadDetector(slots, potential, from_origin=bool(geometry.reach)))
 
     def serves(self, group: Group, params: list[Tensor]) -> bool:
-        return self.made_for == _needs(group, params) and not any(batch.first_velocity for batch in self.batches)
+        return self.made_for == _needs(group, params) and not any(bucket.first_velocity for bucket in self.buckets)
 
     def has_moved(self) -> bool:
         """Whether a parameter lies at another address, as it does after the model is cast or moved to a device."""

@@ -78,9 +78,9 @@ class Mirrored(SMD):
         moved = self._inner.step(self.param_groups, self.state)
         self._state_seen = self._state_values()  # the inner optimizer's state is no part of a layout
         for group, layout in zip(self.param_groups, layouts, strict=True):
-            for batch in layout.batches:
-                if "dual" in self.state[batch.params[0]]:
-                    batch.step(self._own_settings(group), _follow, [local(moved[p]) for p in batch.params])
+            for bucket in layout.buckets:
+                if "dual" in self.state[bucket.params[0]]:
+                    bucket.step(self._own_settings(group), _follow, [local(moved[p]) for p in bucket.params])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_inner": self._inner}

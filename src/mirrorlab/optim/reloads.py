@@ -9,8 +9,8 @@ from operator import attrgetter, ne
 import torch
 from torch import Tensor
 
-from mirrorlab.optim.batch import is_capturing, on_accelerator
 from mirrorlab.optim.blocks import is_dense, memory_order
+from mirrorlab.optim.bucket import is_capturing, on_accelerator
 from mirrorlab.optim.rule import Slot
 from mirrorlab.optim.sharding import is_sharded, local, sum_over_processes
 from mirrorlab.potentials import Potential

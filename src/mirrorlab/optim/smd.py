@@ -13,7 +13,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from mirrorlab import migrations
 from mirrorlab.errors import InputError
 from mirrorlab.optim import starts
-from mirrorlab.optim.batch import is_capturing
+from mirrorlab.optim.bucket import is_capturing
 from mirrorlab.optim.groups import Described, Geometry, Group, as_potential, check_parameter, check_settings, is_idle
 from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.state import FROM_THE_WEIGHTS, carry_over, forget_start, own_memory
@@ -154,8 +154,8 @@ class SMD(Optimizer):
 
     def _move(self, layouts: list[Layout]) -> None:
         for group, layout in zip(self.param_groups, layouts, strict=True):
-            for batch in layout.batches:
-                batch.step(group)
+            for bucket in layout.buckets:
+                bucket.step(group)
 
     def _own_settings(self, group: Group) -> Group:
         """The group as the update rule is to read it."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from mirrorlab.errors import require
-from mirrorlab.optim.batch import Batch, is_capturing
+from mirrorlab.optim.bucket import Bucket, is_capturing
 from mirrorlab.optim.groups import Geometry, Group
 from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.mirrored import Mirrored
@@ -98,35 +98,37 @@ class SparseSMD(Mirrored):
         return (p.new_full((), DENSE, dtype=geometry.potential.dual_dtype(p.dtype)) for p in params)
 
     def _move(self, layouts: list[Layout]) -> None:
-        if any(is_capturing(batch.device) for layout in layouts for batch in layout.batches):
+        if any(is_capturing(bucket.device) for layout in layouts for bucket in layout.buckets):
             raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
         self._descend(layouts)
         # A tensor that has only had a rate of 0 is frozen, or is being prepared by a checkpointing tool.
         spared = self._new | {p for made in self._made_while_idle.values() for p, name in made if name == "dual"}
-        pools: dict[Goal, list[tuple[Batch, Group]]] = defaultdict(list)
+        pools: dict[Goal, list[tuple[Bucket, Group]]] = defaultdict(list)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             group["steps"] += 1
-            pools[Goal.of(group)] += [(batch, group) for batch in layout.batches if batch.potential.exact_zeros]
-        for goal, batches in pools.items():
+            pools[Goal.of(group)] += [(bucket, group) for bucket in layout.buckets if bucket.potential.exact_zeros]
+        for goal, buckets in pools.items():
             dense = spared | self._output_layer() if goal.channels else spared
-            matrices = [p for batch, _ in batches for p in batch.params if p not in dense]
+            matrices = [p for bucket, _ in buckets for p in bucket.params if p not in dense]
             if matrices and not goal.is_met([self._measured(p) for p in matrices]):
                 self._renew_thresholds(matrices, goal)
-                for batch, group in batches:
-                    batch.read_scales()
-                    batch.step(self._own_settings(group), _apply_threshold)
+                for bucket, group in buckets:
+                    bucket.read_scales()
+                    bucket.step(self._own_settings(group), _apply_threshold)
 
     def _descend(self, layouts: list[Layout]) -> None:
         if self._inner is not None:
             return super()._move(layouts)
         for group, layout in zip(self.param_groups, layouts, strict=True):
-            for batch in layout.batches:
-                if batch.potential.exact_zeros and group["sparsity"]:
-                    batch.step(group, _damped_update, None if group["reach"] else [*map(self._tamed, batch.params)])
+            for bucket in layout.buckets:
+                if bucket.potential.exact_zeros and group["sparsity"]:
+                    bucket.step(
+                        group, _damped_update, None if group["reach"] else [*map(self._damped_gradient, bucket.params)]
+                    )
                 else:
-                    batch.step(group)
+                    bucket.step(group)
 
-    def _tamed(self, p: Tensor) -> Tensor:
+    def _damped_gradient(self, p: Tensor) -> Tensor:
         """The gradient, scaled down in rows that are shorter than the threshold.
 
         A BatchNorm that follows divides a row's gradient by its length. The duals of a row of zeros would explode,

@@ -15,7 +15,7 @@ from pathlib import Path
 from mirrorlab.app.config import compose
 from mirrorlab.app.paths import HOME, PACKAGE, checkpoints
 from mirrorlab.app.process import short_errors
-from mirrorlab.app.publishing.plan import Piece, Plan
+from mirrorlab.app.publishing.pieces import Piece, Publication
 from mirrorlab.app.publishing.record import collect, record, recorded
 from mirrorlab.app.runner import run_jobs
 from mirrorlab.app.runner.resuming import discard_checkpoints
@@ -47,32 +47,32 @@ def main() -> None:
 def _publish(options: argparse.Namespace) -> None:
     require(options.minutes > 0, "--minutes", options.minutes, "above 0")
     deadline = time.monotonic() + 60 * options.minutes
-    plan = Plan(options.data_root, options.commit or code_version(), options.rehearse)
-    pieces = {piece.file.stem: piece for piece in plan.pieces()}
+    publication = Publication(options.data_root, options.commit or code_version(), options.rehearse)
+    pieces = {piece.file.stem: piece for piece in publication.pieces()}
     if options.list:
         for name, piece in pieces.items():
             print(f"{name:20} {'done' if piece.file.exists() else 'to do'}")
         return
     if options.collect:
-        collect(plan)
+        collect(publication)
         return
     if unknown := [pattern for pattern in options.pieces if not fnmatch.filter(pieces, pattern)]:
         raise InputError(f"no piece matches {unknown[0]!r}: see --list")
     if not options.rehearse:
         compose(["device=cuda"])
-        if not re.fullmatch("[0-9a-f]{7,40}", commit := plan.commit):
+        if not re.fullmatch("[0-9a-f]{7,40}", commit := publication.commit):
             raise InputError(f"published runs must name a commit, got {commit}: commit first, or pass --commit")
 
-    recorded(plan)
+    recorded(publication)
     patterns = options.pieces or ["paper-*", "fast-*", "checks-*", "speed-*"]
     chosen = [piece for name, piece in pieces.items() if any(fnmatch.fnmatch(name, each) for each in patterns)]
     try:
-        work_through(plan, chosen, deadline)
+        work_through(publication, chosen, deadline)
     finally:
-        collect(plan)
+        collect(publication)
 
 
-def work_through(plan: Plan, pieces: Iterable[Piece], deadline: float) -> None:
+def work_through(publication: Publication, pieces: Iterable[Piece], deadline: float) -> None:
     """Do the pieces that are left, in order, until `time.monotonic()` passes `deadline`."""
     failures, left = [], [piece for piece in pieces if not piece.file.exists()]
     for _, neighbours in itertools.groupby(left, lambda piece: piece.group or piece.file):
@@ -82,8 +82,8 @@ def work_through(plan: Plan, pieces: Iterable[Piece], deadline: float) -> None:
         print("==", *(piece.file.stem for piece in group), flush=True)
         file, words, _ = group[0]
         if not isinstance(words, list):
-            _train(plan, {file: job for file, job, _ in group if isinstance(job, NetworkJob)}, deadline)
-        elif not _execute(plan, file, words, deadline):
+            _train(publication, {file: job for file, job, _ in group if isinstance(job, NetworkJob)}, deadline)
+        elif not _execute(publication, file, words, deadline):
             failures.append(file.stem)
             if "pytest" in words:  # nothing measured after a failed check could be trusted
                 break
@@ -91,7 +91,7 @@ def work_through(plan: Plan, pieces: Iterable[Piece], deadline: float) -> None:
         raise RunFailed(f"{' and '.join(failures)} failed")
 
 
-def _execute(plan: Plan, file: Path, words: list[str], deadline: float) -> bool:
+def _execute(publication: Publication, file: Path, words: list[str], deadline: float) -> bool:
     """Keep the output of `python -m WORDS` in `file`, if it succeeds."""
     this_code = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
     command, environment = [sys.executable, "-m", *words], {**os.environ, "PYTHONPATH": this_code}
@@ -103,22 +103,22 @@ def _execute(plan: Plan, file: Path, words: list[str], deadline: float) -> bool:
         raise Paused(_TIME_IS_UP) from None
     print(output := done.stdout.decode(errors="replace"))
     if done.returncode == 0:
-        write_text(file, f"commit {plan.commit}\n{output}")
+        write_text(file, f"commit {publication.commit}\n{output}")
     return done.returncode == 0
 
 
-def _train(plan: Plan, jobs: dict[Path, NetworkJob], deadline: float) -> None:
+def _train(publication: Publication, jobs: dict[Path, NetworkJob], deadline: float) -> None:
     """Train these at once, and record those that finish even if the others are stopped."""
-    folders = {job.method: plan.scratch / file.stem for file, job in jobs.items()}
+    folders = {job.method: publication.scratch / file.stem for file, job in jobs.items()}
     for folder in folders.values():
         (folder / RESULT_FILE).unlink(missing_ok=True)
-    pacing = Pacing(together=len(jobs), checkpoint_seconds=plan.base.checkpoint_seconds)
-    images, store = plan.images, checkpoints("publish")
+    pacing = Pacing(together=len(jobs), checkpoint_seconds=publication.base.checkpoint_seconds)
+    images, store = publication.images, checkpoints("publish")
     try:
         # The checkpoints are kept until a run is recorded, because measuring its distances takes a while.
         run_jobs([*jobs.values()], pacing, images, lambda run: folders[run.method], store, None, deadline, keep=True)
     finally:
         for file, job in jobs.items():
             if (folders[job.method] / RESULT_FILE).exists():
-                record(plan, folders[job.method], file)
+                record(publication, folders[job.method], file)
                 discard_checkpoints(job, images, store)

@@ -23,14 +23,14 @@ _MOST_IN_NAME = 4
 
 
 @dataclass(frozen=True)
-class Problem:
+class FailedRun:
     path: Path
     status: str
     detail: str
 
 
 @dataclass
-class Group:
+class RunGroup:
     settings: dict[str, object]  # under keys such as "train.lr"
     files: dict[Path, Result]  # one for each seed
     name: str = ""
@@ -41,9 +41,9 @@ class Group:
 
 
 @dataclass
-class Collection:
-    groups: list[Group] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+class Comparison:
+    groups: list[RunGroup] = field(default_factory=list)
+    problems: list[FailedRun] = field(default_factory=list)
 
     @property
     def differing(self) -> list[str]:
@@ -53,15 +53,15 @@ class Collection:
         return sorted((key for key in keys if _distinct(self.groups, [key]) > 1), key=ranks.__getitem__)
 
 
-def collect(paths: Sequence[Path]) -> Collection:
+def collect(paths: Sequence[Path]) -> Comparison:
     """Copies of a result count once. Of several results for one seed, the newest counts and the rest are listed."""
-    found, unique = Collection(), dict[str, tuple[Path, Result]]()
+    found, unique = Comparison(), dict[str, tuple[Path, Result]]()
     for file in sorted(_files(paths, found.problems), key=lambda file: (len(file.parts), file)):
         try:
             run = Result.read(file)
             unique.setdefault(run.model_dump_json(), (file, run))
         except InputError as error:
-            found.problems.append(Problem(file, UNREADABLE, str(error).replace(str(file), "it")))
+            found.problems.append(FailedRun(file, UNREADABLE, str(error).replace(str(file), "it")))
 
     alike: dict[str, dict[int, tuple[Path, Result]]] = {}
     for file, run in sorted(unique.values(), key=lambda pair: pair[0].stat().st_mtime, reverse=True):
@@ -69,13 +69,15 @@ def collect(paths: Sequence[Path]) -> Collection:
         counted, _ = seeds.setdefault(run.seed, (file, run))
         if counted != file:
             detail = f"seed {run.seed}, {run.status}, is counted from the newer {counted.parent}"
-            found.problems.append(Problem(file.parent, REPEATED, detail))
-    found.groups = [Group(json.loads(key), dict(seeds[seed] for seed in sorted(seeds))) for key, seeds in alike.items()]
+            found.problems.append(FailedRun(file.parent, REPEATED, detail))
+    found.groups = [
+        RunGroup(json.loads(key), dict(seeds[seed] for seed in sorted(seeds))) for key, seeds in alike.items()
+    ]
     differing = found.differing
     found.groups.sort(key=lambda group: [_order(group.settings.get(key)) for key in differing])
     _name(found.groups, differing)
     found.problems[:0] = [
-        Problem(file.parent, run.status, f"{group.name}, seed {run.seed}: {run.reason}")
+        FailedRun(file.parent, run.status, f"{group.name}, seed {run.seed}: {run.reason}")
         for group in found.groups
         for file, run in group.files.items()
         if run.status != FITTED
@@ -88,12 +90,12 @@ def shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def _files(paths: Sequence[Path], problems: list[Problem]) -> Iterator[Path]:
+def _files(paths: Sequence[Path], problems: list[FailedRun]) -> Iterator[Path]:
     """Result files, through links but never twice. Runs that began and left none go to `problems`."""
     seen = set[str]()
 
     def unlisted(error: OSError) -> None:
-        problems.append(Problem(Path(error.filename), UNREADABLE, str(error.strerror)))
+        problems.append(FailedRun(Path(error.filename), UNREADABLE, str(error.strerror)))
 
     for path in paths:
         if not path.exists():
@@ -110,7 +112,7 @@ def _files(paths: Sequence[Path], problems: list[Problem]) -> Iterator[Path]:
             if RESULT_FILE in names:
                 yield Path(folder, RESULT_FILE)
             elif {STARTED_FILE, "weights.pt", "weights.safetensors"} & set(names):
-                problems.append(Problem(Path(folder), UNFINISHED, "no result yet: it is running, or was stopped"))
+                problems.append(FailedRun(Path(folder), UNFINISHED, "no result yet: it is running, or was stopped"))
 
 
 def _settings(run: Result) -> dict[str, object]:
@@ -126,7 +128,7 @@ def _settings(run: Result) -> dict[str, object]:
     return {key: value for key, value in flat.items() if key not in _NOT_SETTINGS}
 
 
-def _distinct(groups: Sequence[Group], keys: Sequence[str]) -> int:
+def _distinct(groups: Sequence[RunGroup], keys: Sequence[str]) -> int:
     return len({tuple(json.dumps(group.settings.get(key, {})) for key in keys) for group in groups})
 
 
@@ -134,7 +136,7 @@ def _order(value: object) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (math.inf, shown(value))
 
 
-def _name(groups: Sequence[Group], differing: list[str]) -> None:
+def _name(groups: Sequence[RunGroup], differing: list[str]) -> None:
     """By all that differs if that is little, and otherwise by the main choices and enough to tell the groups apart."""
     keys = [key for key in differing if key not in _LAST and not key.startswith("potential.")]
     if len(keys) > _MOST_IN_NAME:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from mirrorlab.app.comparison.groups import Collection, Group, shown
+from mirrorlab.app.comparison.groups import Comparison, RunGroup, shown
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import MISSING
 from mirrorlab.report.drawing import grid
@@ -17,7 +17,7 @@ EXPORTS += [f"tables/{name}.{kind}" for name in ("runs", "problems", "groups", "
 _MOST_ROWS = 40  # more groups than this can't be told apart in a figure
 
 
-def sections(found: Collection) -> list[Section]:
+def sections(found: Comparison) -> list[Section]:
     made = []
     if found.groups:
         parts: list[Part] = [Notice("Read this first", cautions(found)), table_of(found.groups)]
@@ -34,7 +34,7 @@ def sections(found: Collection) -> list[Section]:
     return [*made, _settings(found)] if found.groups else made
 
 
-def cautions(found: Collection) -> list[str]:
+def cautions(found: Comparison) -> list[str]:
     """What the settings alone don't show."""
     return [
         f"{group.name} pools runs of different code: {', '.join(versions)}."
@@ -43,13 +43,13 @@ def cautions(found: Collection) -> list[str]:
     ]
 
 
-def table_of(groups: Sequence[Group]) -> Table:
+def table_of(groups: Sequence[RunGroup]) -> Table:
     return means_table("runs", "Group", {group.name: group.runs for group in groups})
 
 
-def _finding(groups: Sequence[Group]) -> str:
+def _finding(groups: Sequence[RunGroup]) -> str:
     """Only groups that were scored on the same images are ranked."""
-    by_data: dict[object, list[Group]] = {}
+    by_data: dict[object, list[RunGroup]] = {}
     scored = [group for group in groups if group.runs.finite]
     for group in sorted(scored, key=lambda group: -(group.runs.accuracy.mean or 0)):
         by_data.setdefault(group.settings["data_hash"], []).append(group)
@@ -69,7 +69,7 @@ def _finding(groups: Sequence[Group]) -> str:
     return " ".join(sentences) or "Every run diverged."
 
 
-def _settings(found: Collection) -> Section:
+def _settings(found: Comparison) -> Section:
     keys, groups = found.differing, found.groups
     shared = [[key, shown(value)] for key, value in sorted(groups[0].settings.items()) if key not in keys]
     rows = [
@@ -85,7 +85,7 @@ def _settings(found: Collection) -> Section:
     return Section("Settings", finding, tables, shown=1)
 
 
-def _figures(groups: Sequence[Group]) -> list[Plate]:
+def _figures(groups: Sequence[RunGroup]) -> list[Plate]:
     drawn = {group.name: group.runs.finite for group in groups if group.runs.finite}
     plates = [_accuracies(drawn)] if 0 < len(drawn) <= _MOST_ROWS else []
     return [*plates, curves_plate("loss", drawn)] if 0 < len(drawn) <= len(MARKERS) else plates
@@ -107,12 +107,12 @@ def _accuracies(groups: dict[str, Runs]) -> Plate:
     return Plate("accuracy", figure, caption)
 
 
-def summarize(found: Collection) -> dict[str, object]:
+def summarize(found: Comparison) -> dict[str, object]:
     """The content of runs.json."""
     return {"groups": [_summary(group) for group in found.groups], "problems": found.problems}
 
 
-def _summary(group: Group) -> dict[str, object]:
+def _summary(group: RunGroup) -> dict[str, object]:
     keys = ("epochs", "seconds", "final_loss", "clean_train_accuracy")
     means = {"accuracy": group.runs.accuracy} | {key: group.runs.metric(key) for key in keys}
     means["percent_zeros"] = group.runs.percent_zeros

@@ -17,7 +17,7 @@ from mirrorlab.deep.models import source_digest
 from mirrorlab.deep.recipe import OPTIMIZERS, Recipe
 from mirrorlab.errors import require
 from mirrorlab.linear.problems import Design
-from mirrorlab.studies.linear_sweep import Protocol
+from mirrorlab.studies.linear_sweep import SweepSettings
 
 DATA_NAMES = {title: name for name, title in TITLES.items()}
 
@@ -61,7 +61,7 @@ class Settings(BaseModel):
     repeats: int = Field(ge=1, le=1000)
     studies: dict[str, dict[str, Any]] = {}  # each is validated by `study_job`, against the study's own class
     synthetic: Design = Design()
-    linear: Protocol = Protocol()
+    linear: SweepSettings = SweepSettings()
 
     @field_validator("train", mode="before")
     @classmethod

@@ -16,7 +16,7 @@ RECORD = "cifar10.csv"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class PublishedRow:
     """One run in cifar10.csv. What was not recorded is empty."""
 
     study: str
@@ -32,10 +32,11 @@ class Row:
     together: int | None = None  # how many runs shared the device
 
 
-def read_rows(file: Path) -> list[Row]:
+def read_rows(file: Path) -> list[PublishedRow]:
     lines = file.read_text(encoding="utf-8-sig").splitlines() if file.exists() else []
     return [
-        validated(Row, {key: text for key, text in row.items() if text}, str(file)) for row in csv.DictReader(lines)
+        validated(PublishedRow, {key: text for key, text in row.items() if text}, str(file))
+        for row in csv.DictReader(lines)
     ]
 
 
@@ -45,7 +46,7 @@ def committed_tables(study: NetworkStudy) -> list[Table]:
     return [table._replace(note=f"Not from this run. {table.note}") for table in tables]
 
 
-def record_table(rows: list[Row], study: NetworkStudy) -> Table:
+def record_table(rows: list[PublishedRow], study: NetworkStudy) -> Table:
     """Each potential's mean test accuracy under each recipe, beside the published one."""
     recipes = list(dict.fromkeys(row.study for row in rows))
     body: list[list[Cell]] = [
@@ -64,7 +65,7 @@ def record_table(rows: list[Row], study: NetworkStudy) -> Table:
     return Table("cifar10", ["Potential", "Sahoo (2020)", *(f"study={recipe}" for recipe in recipes)], body, note)
 
 
-def _accuracy(rows: list[Row]) -> Cell:
+def _accuracy(rows: list[PublishedRow]) -> Cell:
     statuses = [row.status for row in rows]
     mean = pool(row.test_accuracy for row in rows if row.test_accuracy is not None)
     if mean.mean is None:

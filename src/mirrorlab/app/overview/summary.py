@@ -9,7 +9,7 @@ from mirrorlab.files import write_model
 from mirrorlab.report.claims import count_claims, tally
 from mirrorlab.report.spreadsheet import write_csv
 from mirrorlab.stats import Estimate
-from mirrorlab.studies.linear_sweep import Cell
+from mirrorlab.studies.linear_sweep import SweepRun
 from mirrorlab.studies.networks.questions import generalization, nearest, optimizers
 from mirrorlab.studies.networks.results import NetworkResults, Runs
 
@@ -71,7 +71,7 @@ def _optimizer(runs: Runs, gap: Estimate) -> dict[str, object]:
     return {**counts, **means, "pairs": gap.count, "gap": gap.mean, "gap_interval": gap.interval}
 
 
-def _cells(cells: Sequence[Cell]) -> list[dict[str, object]]:
+def _cells(cells: Sequence[SweepRun]) -> list[dict[str, object]]:
     return [{"samples": c.samples, "ratio": c.ratio, "lr": c.lr, "status": c.status, **c.metrics} for c in cells]
 
 

@@ -1,1 +1,1 @@
-"""`python -m src.publish`: the `plan` of its pieces, and the `record` that is made of their results."""
+"""`python -m src.publish`: the `pieces` of work, and the `record` that is made of their results."""

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mirrorlab.app.overview import Results
 from mirrorlab.app.overview.page import write_outputs
-from mirrorlab.app.overview.published import RECORD, Row, read_rows, record_table
+from mirrorlab.app.overview.published import RECORD, PublishedRow, read_rows, record_table
 from mirrorlab.app.overview.summary import summarize
 from mirrorlab.app.paths import HOME
-from mirrorlab.app.publishing.plan import Plan
+from mirrorlab.app.publishing.pieces import Publication
 from mirrorlab.app.stages.configure import network_study
 from mirrorlab.app.stages.distances import measure
 from mirrorlab.deep.result import RESULT_FILE, Result
@@ -32,21 +32,21 @@ class PublishedResult(Result):
     distances: list[Distance]
 
 
-def record(plan: Plan, folder: Path, file: Path) -> None:
+def record(publication: Publication, folder: Path, file: Path) -> None:
     """Keep the run in `folder` as a piece's `file`."""
-    result = Result.read(folder / RESULT_FILE).model_copy(update={"code_version": plan.commit})
+    result = Result.read(folder / RESULT_FILE).model_copy(update={"code_version": publication.commit})
     if file.parent.name == "tuning":
         result.model_copy(update={"histograms": None, "zeros": None}).write(file)
     else:
-        distances = measure([folder], network_study(plan.settings[result.config.study]))
+        distances = measure([folder], network_study(publication.settings[result.config.study]))
         PublishedResult(**dict(result), distances=distances).write(file)
 
 
-def recorded(plan: Plan) -> list[NetworkResults]:
+def recorded(publication: Publication) -> list[NetworkResults]:
     """The runs so far, by study. One made under other settings must not be averaged with the rest."""
     studies = []
-    for study, settings in plan.settings.items():
-        runs = {file: PublishedResult.read(file) for file in sorted(plan.folder.glob(f"runs/{study}-*.json"))}
+    for study, settings in publication.settings.items():
+        runs = {file: PublishedResult.read(file) for file in sorted(publication.folder.glob(f"runs/{study}-*.json"))}
         today = {name: each.network_job([]).model_dump(include=_COMPARED) for name, each in settings.items()}
         for file, run in runs.items():
             if run.config.model_dump(include=_COMPARED) != today.get(run.config.potential.name):
@@ -56,23 +56,25 @@ def recorded(plan: Plan) -> list[NetworkResults]:
     return [results for results in studies if results.networks]
 
 
-def collect(plan: Plan) -> None:
+def collect(publication: Publication) -> None:
     """Rebuild the table, the README's section and the reports from the recorded runs."""
-    if not (studies := recorded(plan)):
+    if not (studies := recorded(publication)):
         return
-    if plan.rehearse:
-        shutil.copy(HOME / "README.md", plan.readme)
-    write_published(studies, plan.folder, plan.readme)
+    if publication.rehearse:
+        shutil.copy(HOME / "README.md", publication.readme)
+    write_published(studies, publication.folder, publication.readme)
     for results in studies:
-        write_outputs(Results(results), plan.scratch / f"report-{results.study.study}")
-    print(f"Wrote {plan.folder / RECORD} and {plan.readme}. The full reports are in {plan.scratch}.")
+        write_outputs(Results(results), publication.scratch / f"report-{results.study.study}")
+    print(
+        f"Wrote {publication.folder / RECORD} and {publication.readme}. The full reports are in {publication.scratch}."
+    )
 
 
 def write_published(studies: list[NetworkResults], folder: Path, readme: Path) -> None:
     """A row of the record that has no file in runs/ stays until a run of its study, potential and seed replaces it."""
     rows = [*read_rows(folder / RECORD), *(_row(run) for results in studies for run in results.networks)]
     latest = list({(row.study, row.potential, row.seed): row for row in rows}.values())
-    write_csv(folder / RECORD, [field.name for field in fields(Row)], map(astuple, latest))
+    write_csv(folder / RECORD, [field.name for field in fields(PublishedRow)], map(astuple, latest))
 
     table = record_table(latest, studies[0].study)
     paragraphs = [table.note, table.markdown(), table.footnote]
@@ -105,10 +107,10 @@ def _markdown(results: NetworkResults) -> list[str]:
     return paragraphs
 
 
-def _row(run: Result) -> Row:
+def _row(run: Result) -> PublishedRow:
     metrics = run.metrics
     train = metrics.clean_train_accuracy if run.config.train.fit_on == "clean" else metrics.running_train_accuracy
-    return Row(
+    return PublishedRow(
         study=run.config.study,
         potential=run.config.potential.name,
         seed=run.seed,

@@ -1,6 +1,6 @@
 """The stages that dvc.yaml lists, a module for each. A module imports only what it needs, so its DVC deps are few.
 
-A stage is the function `run(layout)` of its module, or `run(layout, name)` if dvc.yaml repeats it with `foreach`.
+A stage is the function `run(paths)` of its module, or `run(paths, name)` if dvc.yaml repeats it with `foreach`.
 """
 
 import argparse
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
 
-from mirrorlab.app.paths import HOME, Layout
+from mirrorlab.app.paths import HOME, PipelinePaths
 from mirrorlab.app.process import quick_imports, short_errors
 
 
@@ -34,10 +34,10 @@ def stages_after_configure(chosen: Chosen) -> Iterator[tuple[str, ...]]:
             yield (name,)
 
 
-def run_stage(layout: Layout, stage: str, *arguments: str) -> None:
+def run_stage(paths: PipelinePaths, stage: str, *arguments: str) -> None:
     with quick_imports():
         module = import_module(f"{__name__}.{stage}")
-    module.run(layout, *arguments)
+    module.run(paths, *arguments)
 
 
 def main() -> None:
@@ -46,4 +46,4 @@ def main() -> None:
     parser.add_argument("name", nargs="*", help="the potential or optimizer, for a stage that dvc.yaml repeats")
     given = parser.parse_args()
     with short_errors():
-        run_stage(Layout(), given.stage, *given.name)
+        run_stage(PipelinePaths(), given.stage, *given.name)

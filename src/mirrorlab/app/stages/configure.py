@@ -12,7 +12,7 @@ from pathlib import Path
 from mirrorlab.app.config import compose
 from mirrorlab.app.config.settings import Settings
 from mirrorlab.app.config.studies import study_job
-from mirrorlab.app.paths import HOME, Layout
+from mirrorlab.app.paths import HOME, PipelinePaths
 from mirrorlab.app.stages import Chosen
 from mirrorlab.app.stages.generate import SyntheticJob
 from mirrorlab.app.stages.studies import StudiesJob
@@ -22,11 +22,11 @@ from mirrorlab.deep.hardware import Hardware
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import write_model, write_text
 from mirrorlab.own_code import short_hash
-from mirrorlab.studies.linear_sweep import Schedule, SweepJob
+from mirrorlab.studies.linear_sweep import DecayingRate, SweepJob
 from mirrorlab.studies.networks.results import NetworkStudy, StudiedPotential
 
 # For a potential with no rates of its own. At unit curvature, it is stable for every default size.
-_UNTUNED = Schedule(0.0005)
+_UNTUNED = DecayingRate(0.0005)
 _FOR_SMD_ALONE = re.compile(r"\+*train\.(lr|momentum|nesterov|scaled)=")
 # Seconds for an epoch of CIFAR-10 on an H100, by batch size. docs/benchmarks.md has the method.
 _EPOCH_SECONDS = {128: 1.003, 512: 0.679}
@@ -38,17 +38,17 @@ class Pipeline:
     chosen: Chosen
     configs: dict[str, object]  # by the name of their file in results/config/
 
-    def write(self, layout: Layout) -> None:
+    def write(self, paths: PipelinePaths) -> None:
         for name, config in self.configs.items():
-            write_model(layout.config(name), config)
+            write_model(paths.config(name), config)
 
 
-def run(layout: Layout) -> None:
+def run(paths: PipelinePaths) -> None:
     _restore_data_keys(HOME / "params.yaml")
     pipeline = resolve([], "dvc exp run -S study={}")
     if pipeline.settings.data.name == "folder":
         raise InputError("DVC does not track a folder of pictures: use mirrorlab reproduce data=folder")
-    pipeline.write(layout)
+    pipeline.write(paths)
 
 
 def _restore_data_keys(params: Path) -> None:

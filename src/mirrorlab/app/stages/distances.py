@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.potentials import build
 from mirrorlab.deep.result import RESULT_FILE, Result
 from mirrorlab.deep.weights import read_weights
@@ -15,10 +15,10 @@ from mirrorlab.studies.networks.distances import distances
 from mirrorlab.studies.networks.results import Distance, Distances, NetworkStudy
 
 
-def run(layout: Layout) -> None:
-    study = read_model(layout.config("study"), NetworkStudy)
-    folders = [layout.network(name, seed) for name in study.potentials for seed in study.seeds]
-    write_model(layout.distances, Distances(measure(folders, study)))
+def run(paths: PipelinePaths) -> None:
+    study = read_model(paths.config("study"), NetworkStudy)
+    folders = [paths.network(name, seed) for name in study.potentials for seed in study.seeds]
+    write_model(paths.distances, Distances(measure(folders, study)))
 
 
 def measure(folders: Iterable[Path], study: NetworkStudy) -> list[Distance]:

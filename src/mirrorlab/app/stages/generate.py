@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.files import read_model, write_arrays
 from mirrorlab.linear.problems import Design
 
@@ -13,7 +13,7 @@ class SyntheticJob:
     seed: int
 
 
-def run(layout: Layout) -> None:
-    job = read_model(layout.config("generate"), SyntheticJob)
+def run(paths: PipelinePaths) -> None:
+    job = read_model(paths.config("generate"), SyntheticJob)
     for samples in job.synthetic.samples:
-        write_arrays(layout.problem(samples), job.synthetic.draw(samples, job.seed)._asdict())
+        write_arrays(paths.problem(samples), job.synthetic.draw(samples, job.seed)._asdict())

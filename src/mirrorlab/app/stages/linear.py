@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.potentials import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
@@ -11,11 +11,11 @@ from mirrorlab.linear.problems import Problem
 from mirrorlab.studies.linear_sweep import Sweep, SweepJob, run_sweep
 
 
-def run(layout: Layout, name: str) -> None:
-    job = read_model(layout.config(f"linear-{name}"), SweepJob)
-    problems = [Problem(**read_arrays(layout.problem(n))) for n in job.synthetic.samples]
+def run(paths: PipelinePaths, name: str) -> None:
+    job = read_model(paths.config(f"linear-{name}"), SweepJob)
+    problems = [Problem(**read_arrays(paths.problem(n))) for n in job.synthetic.samples]
     cells = run_sweep(problems, build(job.potential), job.schedules, job.linear, job.seed)
-    write_model(layout.linear(name), Sweep(job, code_version(), cells), indent=None)
+    write_model(paths.linear(name), Sweep(job, code_version(), cells), indent=None)
 
     tracker = Tracker("linear")
     shared = {"potential": job.potential.model_dump(), "synthetic": asdict(job.synthetic), "linear": asdict(job.linear)}

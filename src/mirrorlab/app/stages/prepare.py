@@ -1,9 +1,9 @@
 """Turn the chosen images into one verified file."""
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.deep.datasets import DataSettings, load_images
 from mirrorlab.files import read_model
 
 
-def run(layout: Layout) -> None:
-    load_images(read_model(layout.config("prepare"), DataSettings)).save(layout.images)
+def run(paths: PipelinePaths) -> None:
+    load_images(read_model(paths.config("prepare"), DataSettings)).save(paths.images)

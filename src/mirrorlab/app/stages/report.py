@@ -2,7 +2,7 @@
 
 from mirrorlab.app.overview import Results
 from mirrorlab.app.overview.page import write_outputs
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.stages import Chosen
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.deep.result import RESULT_FILE, Result
@@ -14,31 +14,31 @@ from mirrorlab.studies.linear_sweep.results import LinearResults
 from mirrorlab.studies.networks.results import Distances, NetworkResults, NetworkStudy
 
 
-def run(layout: Layout) -> None:
-    results = read_results(layout)
-    write_outputs(results, layout.results)
+def run(paths: PipelinePaths) -> None:
+    results = read_results(paths)
+    write_outputs(results, paths.results)
 
     study = results.networks.study
     tags = {"study": study.study, "data": study.images, "data_hash": results.networks.networks[0].data_hash}
     with Tracker(f"{study.study}-{study.images}").run("report", {"study": study.study}, tags) as tracked:
         for name in ("report.html", "summary.json"):
-            tracked.attach(layout.results / name)
+            tracked.attach(paths.results / name)
         for name in ("figures", "tables"):
-            tracked.attach(layout.results / name, name)
-    print(*results.problems(), tallies(results.claims), f"Report: {layout.results / 'report.html'}", sep="\n")
+            tracked.attach(paths.results / name, name)
+    print(*results.problems(), tallies(results.claims), f"Report: {paths.results / 'report.html'}", sep="\n")
 
 
-def read_results(layout: Layout) -> Results:
-    study, chosen = read_model(layout.config("study"), NetworkStudy), read_model(layout.config("chosen"), Chosen)
+def read_results(paths: PipelinePaths) -> Results:
+    study, chosen = read_model(paths.config("study"), NetworkStudy), read_model(paths.config("chosen"), Chosen)
     networks = [
-        Result.read(layout.network(name, seed) / RESULT_FILE) for name in study.potentials for seed in study.seeds
+        Result.read(paths.network(name, seed) / RESULT_FILE) for name in study.potentials for seed in study.seeds
     ]
     baselines = {
-        name: [Result.read(layout.baseline(name, seed) / RESULT_FILE) for seed in study.seeds]
+        name: [Result.read(paths.baseline(name, seed) / RESULT_FILE) for seed in study.seeds]
         for name in chosen.optimizers
     }
     return Results(
-        NetworkResults(study, networks, read_model(layout.distances, Distances).rows, baselines),
-        LinearResults({name: read_model(layout.linear(name), Sweep) for name in study.potentials}),
-        {name: read_model(layout.study(name), AnyStudyResult) for name in chosen.studies},
+        NetworkResults(study, networks, read_model(paths.distances, Distances).rows, baselines),
+        LinearResults({name: read_model(paths.linear(name), Sweep) for name in study.potentials}),
+        {name: read_model(paths.study(name), AnyStudyResult) for name in chosen.studies},
     )

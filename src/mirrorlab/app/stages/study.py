@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.app.paths import Layout
+from mirrorlab.app.paths import PipelinePaths
 from mirrorlab.app.potentials import build
 from mirrorlab.app.tracking import Tracker
 from mirrorlab.app.version import code_version
@@ -13,8 +13,8 @@ from mirrorlab.files import read_model, write_model
 from mirrorlab.findings import StudyJob, study_result
 
 
-def run(layout: Layout, name: str) -> None:
-    run_job(read_model(layout.config(f"study-{name}"), StudyJob[Any]), layout.study(name))
+def run(paths: PipelinePaths, name: str) -> None:
+    run_job(read_model(paths.config(f"study-{name}"), StudyJob[Any]), paths.study(name))
 
 
 def run_job(job: StudyJob[Any], file: Path) -> None:

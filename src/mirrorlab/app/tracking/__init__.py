@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from mirrorlab.app.console import warn
 from mirrorlab.app.paths import checkpoints, workspace
-from mirrorlab.app.tracking.store import RUNNING, Entry, Store, legal_key, root_cause
+from mirrorlab.app.tracking.store import RUNNING, RunLog, Store, legal_key, root_cause
 from mirrorlab.app.version import code_version
 from mirrorlab.files import read_model, write_text
 from mirrorlab.outcome import DIVERGED, FINISHED, FITTED
@@ -26,7 +26,7 @@ PAUSE_FACTOR = 100
 SILENT_SECONDS = 5.0
 _BACKLOG_FORMAT = 1
 
-Metrics = Mapping[str, float | None]
+MetricValues = Mapping[str, float | None]
 
 
 class Tracker:
@@ -53,7 +53,7 @@ class Tracker:
         version = code_version()
         source = {"code_version": version, "mlflow.source.git.commit": version, "mlflow.source.name": "mirrorlab"}
         run = TrackedRun(
-            self, Entry(token or uuid.uuid4().hex, self.experiment, name, dict(config), {**tags, **source})
+            self, RunLog(token or uuid.uuid4().hex, self.experiment, name, dict(config), {**tags, **source})
         )
         try:
             yield run
@@ -62,7 +62,7 @@ class Tracker:
             raise
         run.close("FINISHED")
 
-    def deliver(self, entry: Entry, can_wait: bool = False) -> bool:
+    def deliver(self, entry: RunLog, can_wait: bool = False) -> bool:
         """Bring the store up to date with `entry`, and say whether that was done."""
         began, silent = time.monotonic(), self._failing and self._took > SILENT_SECONDS
         if began < self._began + PAUSE_FACTOR * self._took and (can_wait or silent):
@@ -85,10 +85,10 @@ class Tracker:
         for file in self._backlog.glob("[!.]*.json"):
             # One that fails stays for the next time, and holds up no other.
             with suppress(Exception), FileLock(self._backlog / "lock", timeout=0):
-                self._store.deliver(read_model(file, Entry, version=_BACKLOG_FORMAT))
+                self._store.deliver(read_model(file, RunLog, version=_BACKLOG_FORMAT))
                 file.unlink()
 
-    def postpone(self, entry: Entry) -> None:
+    def postpone(self, entry: RunLog) -> None:
         """Keep a run that its store did not take, for the next run that can open that store."""
         first = not any(self._backlog.glob("[!.]*.json"))
         try:
@@ -104,7 +104,7 @@ class Tracker:
 class TrackedRun:
     """What there is to log of one run. Values that are None are left out."""
 
-    def __init__(self, tracker: Tracker, entry: Entry) -> None:
+    def __init__(self, tracker: Tracker, entry: RunLog) -> None:
         self._tracker, self._entry = tracker, entry
         tracker.deliver(entry)
 
@@ -120,7 +120,7 @@ class TrackedRun:
             if file.is_file():
                 self._entry.files.append((str(file.resolve()), folder, file.stat().st_mtime_ns))
 
-    def finish(self, status: str, reason: str, metrics: Metrics) -> None:
+    def finish(self, status: str, reason: str, metrics: MetricValues) -> None:
         """Log the final metrics and the outcome. The name of a run that missed its target says so."""
         entry, curves = self._entry, {key for key, *_ in self._entry.points}
         # MLflow draws a metric as a bar if its step is 0, and otherwise as a curve of one dot.
@@ -144,5 +144,5 @@ class TrackedRun:
                 self._tracker.postpone(self._entry)
 
 
-def _points(metrics: Metrics, step: int) -> list[tuple[str, float, int]]:
+def _points(metrics: MetricValues, step: int) -> list[tuple[str, float, int]]:
     return [(legal_key(key), float(value), step) for key, value in metrics.items() if value is not None]

@@ -38,7 +38,7 @@ logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 @dataclass
-class Entry:
+class RunLog:
     """All that the store should hold of one run. Its token names it before the store has given it an id."""
 
     token: str
@@ -76,7 +76,7 @@ class Store:
             client._tracking_client.store.artifact_root_uri = "mlruns"
         return client
 
-    def deliver(self, entry: Entry) -> None:
+    def deliver(self, entry: RunLog) -> None:
         """Add what the store lacks. After a failure or a kill, that begins by asking the store what it has."""
         run, last_steps = self._open.pop(entry.token) if entry.token in self._open else self._open_run(entry)
         now = int(time.time() * 1000)
@@ -96,7 +96,7 @@ class Store:
                 add_curves_view(self.client, run.experiment_id, curves)
         self.client.set_terminated(run.run_id, entry.status)
 
-    def _open_run(self, entry: Entry) -> tuple[RunInfo, dict[str, int]]:
+    def _open_run(self, entry: RunLog) -> tuple[RunInfo, dict[str, int]]:
         try:
             experiment = self._experiment_id(entry.experiment)
         except MlflowException as error:
@@ -137,7 +137,7 @@ class Store:
         place = Path(experiment.artifact_location)
         return not self._uri and place.is_absolute() and not place.parent.parent.exists()
 
-    def _upload_files(self, entry: Entry, run: RunInfo) -> None:
+    def _upload_files(self, entry: RunLog, run: RunInfo) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "config.json").write_text(json.dumps(entry.config, indent=1, default=str))
             self._upload(run, Path(scratch, "config.json"), None)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from mirrorlab.linear._numerics.newton_system import NewtonSolver
-from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
+from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, PrimalDual
 
 _ROUNDS = 20
 # The accuracy of an iterative solve, while the guess keeps changing.
@@ -32,7 +32,7 @@ def active_set(problem: MarginProblem, max_iter: int) -> Outcome | None:
         alpha = np.where(kept, alpha, 0)
         alpha -= y * kept * (E @ ((y * alpha) @ E / (kept @ E)))  # the classes must weigh the same again
         w = system.transposed @ (y * alpha)
-        scores = problem.scores(point := Point(w, w, b, alpha, alpha))
+        scores = problem.scores(point := PrimalDual(w, w, b, alpha, alpha))
         if (error := problem.error(point, scores)) <= 10 * TOLERANCE and alpha.min() >= 0:
             return Outcome(point._replace(surplus=scores - problem.at), error, rounds)
         if not error < max(errors[-3:]):

@@ -16,7 +16,7 @@ _NEWTON_STEPS, _HALVINGS = 25, 20
 _EXACT = 1e-9
 
 
-class Point(NamedTuple):
+class EvaluatedPoint(NamedTuple):
     w: Vector
     z: Vector
     loss: Evaluation
@@ -31,17 +31,17 @@ class ImplicitStep:
         # For these two, `mirror` does not recover z.
         self.moves_w = not isinstance(maps.psi, ElasticNet | Entropy) and not maps.psi.euclidean
 
-    def at_dual(self, z: Vector) -> Point:
-        return Point(w := self.maps.inverse(z), z, self.loss.at(self.X @ w))
+    def at_dual(self, z: Vector) -> EvaluatedPoint:
+        return EvaluatedPoint(w := self.maps.inverse(z), z, self.loss.at(self.X @ w))
 
-    def _at_weights(self, w: Vector) -> Point:
-        return Point(w, self.maps.mirror(w), self.loss.at(self.X @ w))
+    def _at_weights(self, w: Vector) -> EvaluatedPoint:
+        return EvaluatedPoint(w, self.maps.mirror(w), self.loss.at(self.X @ w))
 
     def pull(self, loss: Evaluation) -> Vector:
         """−∇f."""
         return self.X.T @ (self.loss.y * loss.shares)
 
-    def take(self, far: Point, near: Point, near_rate: float, rate: float) -> Point | None:
+    def take(self, far: EvaluatedPoint, near: EvaluatedPoint, near_rate: float, rate: float) -> EvaluatedPoint | None:
         """The step's end, if it is within reach of `near`, which came after `far`."""
         starts = [near, scaled := self.at_dual(near.z * (rate / near_rate))]
         if self.moves_w:  # w tends to a straight line, which misses the origin
@@ -59,13 +59,13 @@ class ImplicitStep:
         # Rounding error in the gradient grows with the rate, so what is left of it is judged by its effect.
         return point if norm(dw) <= 1e-6 * norm(point.w) and norm(dz) <= 1e-4 * norm(point.z) else None
 
-    def _lowest(self, points: list[Point], rate: float) -> tuple[Point, float]:
+    def _lowest(self, points: list[EvaluatedPoint], rate: float) -> tuple[EvaluatedPoint, float]:
         """The point of least ψ / rate + f, and that value."""
         values = [self.maps.value(point.w) / rate + point.loss.value for point in points]
         values = [value if math.isfinite(value) else math.inf for value in values]
         return points[values.index(min(values))], min(values)
 
-    def _newton(self, point: Point, rate: float, pull: Vector, gradient: Vector) -> tuple[Vector, Vector]:
+    def _newton(self, point: EvaluatedPoint, rate: float, pull: Vector, gradient: Vector) -> tuple[Vector, Vector]:
         """The changes of w and of z. The Hessian of f is XᵀWX, less a term of rank one along its gradient."""
         # ψ is flat near 0 for q > 2. Its curvature there is raised, less and less as the step settles.
         flatness = np.divide(min(norm(gradient), norm(point.z)) + 1e-6 * norm(point.z), 100 * norm(point.w))
@@ -78,7 +78,9 @@ class ImplicitStep:
         dz = dz + share * along if np.isfinite(share) else dz
         return curvature.times(dz), dz
 
-    def _descend(self, point: Point, before: float, rate: float, dw: Vector, dz: Vector) -> tuple[Point, float] | None:
+    def _descend(
+        self, point: EvaluatedPoint, before: float, rate: float, dw: Vector, dz: Vector
+    ) -> tuple[EvaluatedPoint, float] | None:
         """Straight in z or straight in w, whichever lowers the objective more."""
         noise = 1e-14 * (abs(before) + np.abs(point.loss.margins).max())
         for length in 0.5 ** np.arange(_HALVINGS):

@@ -14,7 +14,7 @@ from mirrorlab.linear._numerics.arrays import Vector, dot, norm
 from mirrorlab.linear._numerics.line_search import search
 from mirrorlab.linear._numerics.maps import ROUNDING, Maps
 from mirrorlab.linear._numerics.newton_system import NewtonSolver
-from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, Point
+from mirrorlab.linear.classification.margin_problem import TOLERANCE, MarginProblem, Outcome, PrimalDual
 
 # Near the answer, the run gives up after this many steps that come no nearer.
 _PATIENCE = 15
@@ -42,7 +42,7 @@ def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
     return Outcome(None, math.inf, done)
 
 
-def _iterates(problem: MarginProblem) -> Iterator[tuple[Point, Vector]]:
+def _iterates(problem: MarginProblem) -> Iterator[tuple[PrimalDual, Vector]]:
     """Each point, with its scores."""
     point = _start(problem)
     aim = point.w
@@ -54,19 +54,19 @@ def _iterates(problem: MarginProblem) -> Iterator[tuple[Point, Vector]]:
         point, aim = _step(problem, point, scores, aim)
 
 
-def _start(problem: MarginProblem) -> Point:
+def _start(problem: MarginProblem) -> PrimalDual:
     X, y, E, alpha = problem.X, problem.y, problem.E, np.ones(len(problem.y))
     for members in E.T > 0:  # an intercept needs the classes to weigh the same
         for label in (-1, 1):
             alpha[members & (y == label)] /= np.sum(y[members] == label)
     alpha /= np.abs(X.T @ (y * alpha)).max() or 1.0
     z = X.T @ (y * alpha)
-    point = _rescaled(problem, Point(problem.maps.inverse(z), z, np.zeros(E.shape[1]), alpha, alpha))
+    point = _rescaled(problem, PrimalDual(problem.maps.inverse(z), z, np.zeros(E.shape[1]), alpha, alpha))
     scores = problem.scores(point := point._replace(b=-(X @ point.w) @ E / E.sum(axis=0)))
     return point._replace(surplus=scores - scores.min() + problem.at)
 
 
-def _rescaled(problem: MarginProblem, point: Point) -> Point:
+def _rescaled(problem: MarginProblem, point: PrimalDual) -> PrimalDual:
     """With α times the factor that makes the mean score under it `at`, as it is at the answer.
 
     Newton's method alone would need many steps to grow α by the factors that a narrow margin asks for.
@@ -74,7 +74,7 @@ def _rescaled(problem: MarginProblem, point: Point) -> Point:
     shares, pull = point.alpha / point.alpha.sum(), point.z / point.alpha.sum()
     origin = dot(pull, problem.maps.inverse(0 * pull))
 
-    def progress(factor: float) -> tuple[float, Point]:
+    def progress(factor: float) -> tuple[float, PrimalDual]:
         z, alpha = factor * point.z, factor * point.alpha
         w = problem.maps.inverse(z)
         reached = dot(pull, w) - origin + problem.softness * shares @ alpha
@@ -86,7 +86,7 @@ def _rescaled(problem: MarginProblem, point: Point) -> Point:
     return scaled._replace(surplus=point.surplus * (norm(problem.scores(scaled)) / (norm(problem.scores(point)) or 1)))
 
 
-def _step(problem: MarginProblem, point: Point, scores: Vector, aim: Vector) -> tuple[Point, Vector]:
+def _step(problem: MarginProblem, point: PrimalDual, scores: Vector, aim: Vector) -> tuple[PrimalDual, Vector]:
     """The next point, and the weights at which a whole step would have landed if the mirror map were straight."""
     (w, z, b, alpha, surplus), y, maps = point, problem.y, problem.maps
     # The last term damps the step where the samples on the margin are dependent. It does not move the answer.
@@ -101,20 +101,20 @@ def _step(problem: MarginProblem, point: Point, scores: Vector, aim: Vector) -> 
 
     # The predictor aims at products of 0. How far it gets sets the level that the corrector aims at.
     d_alpha, d_surplus, *_ = direction(np.zeros_like(alpha))
-    length = min(_room(alpha, d_alpha), _room(surplus, d_surplus), 1)
+    length = min(_step_to_boundary(alpha, d_alpha), _step_to_boundary(surplus, d_surplus), 1)
     fall = min(dot(alpha + length * d_alpha, surplus + length * d_surplus) / gap, 1) ** 3
     # The products must not vanish before the errors that the map's curvature and rounding leave in the margins.
     fall = min(max(fall, (0.01 * np.ptp(shortfall + surplus) + 1e-13 * problem.at) * total / gap), 1)
     d_alpha, d_surplus, dz, db = direction((fall * gap / len(alpha) - length * d_alpha * d_surplus) / alpha)
 
-    room = min(_room(alpha, d_alpha), _room(surplus, d_surplus))
+    room = min(_step_to_boundary(alpha, d_alpha), _step_to_boundary(surplus, d_surplus))
     length, dw = min(room * (1 - min(max(fall, 1e-4), 0.01)), 1.0), curvature.times(dz)
     if problem.steep:
         landed = _onto_map(problem, w + length * dw, z + length * dz, total)
     else:
         length, moved = _within_reach(maps, point, dw, dz, dot(d_alpha, diagonal * d_alpha), length)
         landed = moved, z + length * dz
-    return Point(*landed, b + db, alpha + length * d_alpha, surplus + length * d_surplus), w + dw
+    return PrimalDual(*landed, b + db, alpha + length * d_alpha, surplus + length * d_surplus), w + dw
 
 
 def _onto_map(problem: MarginProblem, w: Vector, z: Vector, total: float) -> tuple[Vector, Vector]:
@@ -128,7 +128,7 @@ def _onto_map(problem: MarginProblem, w: Vector, z: Vector, total: float) -> tup
 
 
 def _within_reach(
-    maps: Maps, point: Point, dw: Vector, dz: Vector, stiffness: float, most: float
+    maps: Maps, point: PrimalDual, dw: Vector, dz: Vector, stiffness: float, most: float
 ) -> tuple[float, Vector]:
     """The step's length, cut where the dual objective would rise again, and the weights there."""
 
@@ -140,6 +140,6 @@ def _within_reach(
     return (most, moved) if reached <= 1.3 else search(progress, most) or (0.0, point.w)
 
 
-def _room(values: Vector, changes: Vector) -> float:
+def _step_to_boundary(values: Vector, changes: Vector) -> float:
     """The length of a step at which the first of these positive values reaches 0."""
     return float(1 / max((-changes / values).max(), 1e-100))

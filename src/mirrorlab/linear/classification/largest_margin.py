@@ -14,7 +14,7 @@ from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.newton_system import NewtonSolver
 from mirrorlab.linear.classification.active_set import active_set
 from mirrorlab.linear.classification.interior_point import interior_point
-from mirrorlab.linear.classification.margin_problem import MarginProblem, Outcome, Point
+from mirrorlab.linear.classification.margin_problem import MarginProblem, Outcome, PrimalDual
 from mirrorlab.linear.classification.margins import as_labelled, margin_in_norm
 from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
@@ -104,7 +104,7 @@ def _by_projections(problem: MarginProblem, max_iter: int) -> Outcome | None:
     return None
 
 
-def _settle_small_weights(problem: MarginProblem, point: Point) -> Point | None:
+def _settle_small_weights(problem: MarginProblem, point: PrimalDual) -> PrimalDual | None:
     """Above q = 2, small weights change ψ too little for a duality gap to show them, but `project` finds them.
 
     This goes to the least ψ that keeps the scores of the samples on the margin. One that blocks the way joins them.

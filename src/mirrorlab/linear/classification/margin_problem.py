@@ -19,7 +19,7 @@ TOLERANCE = 1e-10
 _OVERLAP = 1e-11
 
 
-class Point(NamedTuple):
+class PrimalDual(NamedTuple):
     w: Vector
     z: Vector
     b: Vector
@@ -28,7 +28,7 @@ class Point(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    point: Point | None
+    point: PrimalDual | None
     """None if no weights in ψ's domain separate the samples."""
     error: float
     iterations: int
@@ -51,17 +51,17 @@ class MarginProblem:
         """The same hard margin under the easiest ψ."""
         return MarginProblem(self.X, self.y, self.E, Maps(PNorm(2), self.maps.shape), self.at, 0.0)
 
-    def scores(self, point: Point) -> Vector:
+    def scores(self, point: PrimalDual) -> Vector:
         return self.y * (self.X @ point.w + self.E @ point.b) + self.softness * point.alpha
 
-    def drift(self, point: Point) -> Vector | None:
+    def drift(self, point: PrimalDual) -> Vector | None:
         """Σ αᵢyᵢxᵢ − z, if beyond rounding. z is updated on its own, as that sum may cancel most of its digits."""
         if not (self.steep or len(self.system.in_border)):
             return None
         drift = self.X.T @ (self.y * point.alpha) - point.z
         return np.where(np.abs(drift) > 1e-14 * self.sizes * point.alpha.sum(), drift, 0)
 
-    def error(self, point: Point, scores: Vector) -> float:
+    def error(self, point: PrimalDual, scores: Vector) -> float:
         """The worse of the margins' shortfall and the duality gap, both relative to `at`."""
         gap = point.alpha @ np.abs(scores - self.at)
         if (drift := self.drift(point)) is not None:

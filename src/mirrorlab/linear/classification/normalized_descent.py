@@ -15,7 +15,7 @@ from mirrorlab.linear._numerics.maps import Maps
 from mirrorlab.linear._numerics.rowspace import RowSpace
 from mirrorlab.linear._numerics.sparse_rows import row_space
 from mirrorlab.linear._numerics.steps import Iterate, Recorder, Step, Steps, check_steps, plain_step
-from mirrorlab.linear.classification.implicit_step import ImplicitStep, Point
+from mirrorlab.linear.classification.implicit_step import EvaluatedPoint, ImplicitStep
 from mirrorlab.linear.classification.margins import as_labelled, margin_in_norm
 from mirrorlab.linear.classification.normalized_loss import NormalizedLoss
 from mirrorlab.linear.results import CONVERGED, NOT_SEPARABLE, Separator
@@ -72,7 +72,7 @@ def classify(
     check_steps(lr, decay, max_iter)
     require(0 <= tol < 1, "tol", tol, "at least 0 and below 1")
     with numerics(rows.size):
-        run = _Run(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
+        run = _NormalizedDescent(rows, NormalizedLoss(labels, loss, intercept), Maps(psi, rows.shape[1:]), tol)
         with_b = callback and (lambda iteration, w: callback(iteration, w, run.intercept()))
         recorder = Recorder(run.step(0.0).point, record, with_b if intercept else callback, X)
         stride = _EUCLIDEAN_STRIDE if psi.euclidean else _EXTRAPOLATED_STRIDE if run.stepper.moves_w else _STRIDE
@@ -89,7 +89,7 @@ def classify(
     return Separator(w, z, run.intercept(), margin, run.gap(), status, reason, recorder.count, path)
 
 
-class _Run:
+class _NormalizedDescent:
     def __init__(self, X: Matrix, loss: NormalizedLoss, maps: Maps, tol: float) -> None:
         self.loss, self.maps, self.tol, self.everyone = loss, maps, tol, np.arange(X.shape[0])
         self.X, self.offsets = X, np.zeros(maps.shape)
@@ -136,7 +136,7 @@ class _Run:
             w, z, rate = plain_step(self.point.z, gradient, lr, decay, done, self.maps.inverse)
             if not np.isfinite((loss := self.loss.at(self.X @ w)).value):
                 return DIVERGED
-            self.point, self.total = Point(w, z, loss), self.total + rate * self.point.loss.shares.sum()
+            self.point, self.total = EvaluatedPoint(w, z, loss), self.total + rate * self.point.loss.shares.sum()
             yield self.step(rate)
         return ""
 
@@ -157,11 +157,11 @@ class _Run:
             yield self.step(rate)
         return ""
 
-    def _first_rate(self) -> tuple[float, Point]:
+    def _first_rate(self) -> tuple[float, EvaluatedPoint]:
         """The rate of a plain step that changes no margin by much, and where that step ends."""
         start, pull = self.point, self.stepper.pull(self.point.loss)
 
-        def progress(rate: float) -> tuple[float, Point]:
+        def progress(rate: float) -> tuple[float, EvaluatedPoint]:
             point = self.stepper.at_dual(rate * pull)
             return float(np.abs(point.loss.margins - start.loss.margins).max() / 0.05), point
 

@@ -44,7 +44,7 @@ class Certificate(NamedTuple):
         return f"{self.status}: {self.reason}"
 
 
-class Fit(NamedTuple):
+class CertifiedFit(NamedTuple):
     w: Vector
     intercept: Array
     certificate: Certificate
@@ -64,7 +64,7 @@ class EarlyStopping:
         self._worse += not loss <= (1 + self._slack) * self._least
         return self._worse >= self._patience
 
-    def choose(self, end: Fit) -> Fit:
+    def choose(self, end: CertifiedFit) -> CertifiedFit:
         """A run that used up its steps, or failed before the validation loss rose, stays a failure."""
         if self._best is None:
             return end
@@ -72,7 +72,7 @@ class EarlyStopping:
         if not (end.certificate.finished or self._worse >= self._patience or (self._worse and steps < self._most)):
             return end
         reason = f"the validation loss was least at step {iteration} of {steps}"
-        return Fit(w, intercept, Certificate(STOPPED_EARLY, reason, steps, {"validation_loss": self._least}))
+        return CertifiedFit(w, intercept, Certificate(STOPPED_EARLY, reason, steps, {"validation_loss": self._least}))
 
 
 class MirrorModel(BaseEstimator):  # type: ignore[misc]
@@ -156,7 +156,7 @@ class MirrorModel(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"early stopping has too few groups of rows to hold any out (n_samples = {len(classes)})")
         return held
 
-    def _conclude(self, fits: list[Fit]) -> None:
+    def _conclude(self, fits: list[CertifiedFit]) -> None:
         self.certificates_ = [fit.certificate for fit in fits]
         self.n_iter_ = max(1, *(certificate.iterations for certificate in self.certificates_))
         self.converged_ = all(each.finished and each.status != STOPPED_EARLY for each in self.certificates_)

@@ -14,7 +14,7 @@ from mirrorlab.linear._numerics.features import centred
 from mirrorlab.linear.classification.largest_margin import max_margin
 from mirrorlab.linear.classification.margins import normalized_margin
 from mirrorlab.linear.classification.normalized_descent import classify
-from mirrorlab.linear.estimators.base import Certificate, EarlyStopping, Fit, MirrorModel
+from mirrorlab.linear.estimators.base import Certificate, CertifiedFit, EarlyStopping, MirrorModel
 from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.results import NOT_SEPARABLE, Separator
 from mirrorlab.outcome import STOPPED_SHORT
@@ -64,7 +64,7 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
         scores = self.decision_function(X)
         return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
 
-    def _at_limit(self, X: Matrix, y: Vector) -> Fit:
+    def _at_limit(self, X: Matrix, y: Vector) -> CertifiedFit:
         psi, regularization = self._potential(), 1 / self.alpha if self.alpha else None
         found = max_margin(
             X, y, psi, intercept=self.fit_intercept, regularization=regularization, max_iter=self.max_iter
@@ -87,7 +87,7 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
             return replace(run, status=STOPPED_SHORT, reason="rounding error hid whether the classes separate")
         return run
 
-    def _stopped_early(self, X: Matrix, y: Vector, held: NDArray[np.bool_]) -> Fit:
+    def _stopped_early(self, X: Matrix, y: Vector, held: NDArray[np.bool_]) -> CertifiedFit:
         X_held, y_held, psi = X[held], y[held], self._potential()
         stopping = EarlyStopping(
             lambda w, b: np.logaddexp(0, -y_held * (X_held @ w + b)).mean(), self.n_iter_no_change, self.max_iter
@@ -104,6 +104,6 @@ class MirrorClassifier(ClassifierMixin, MirrorModel):  # type: ignore[misc]
         return stopping.choose(_as_fit(run))
 
 
-def _as_fit(found: Separator) -> Fit:
+def _as_fit(found: Separator) -> CertifiedFit:
     certificate = Certificate(found.status, found.reason, found.iterations, {"margin": found.margin, "gap": found.gap})
-    return Fit(found.w, found.intercept, certificate)
+    return CertifiedFit(found.w, found.intercept, certificate)

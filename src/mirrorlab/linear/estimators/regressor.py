@@ -9,7 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from mirrorlab.linear._numerics.arrays import Matrix, Vector, as_float64
 from mirrorlab.linear._numerics.features import centred
-from mirrorlab.linear.estimators.base import LEAST_SQUARES, Certificate, EarlyStopping, Fit, MirrorModel
+from mirrorlab.linear.estimators.base import LEAST_SQUARES, Certificate, CertifiedFit, EarlyStopping, MirrorModel
 from mirrorlab.linear.regression.projection import project
 from mirrorlab.linear.regression.solver import solve
 from mirrorlab.linear.results import INCONSISTENT, Solution
@@ -58,7 +58,7 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
         return self._scores(X)
 
-    def _fit(self, X: Matrix, y: Vector, held: NDArray[np.bool_] | None) -> Fit:
+    def _fit(self, X: Matrix, y: Vector, held: NDArray[np.bool_] | None) -> CertifiedFit:
         if held is not None:
             X, y, X_held, y_held = X[~held], y[~held], X[held], y[held]
         centre, level = X.mean(axis=0) * self.fit_intercept, y.mean(axis=0) * self.fit_intercept
@@ -79,7 +79,7 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, MirrorModel):  # type: i
         return fit._replace(intercept=level - centre @ fit.w)
 
 
-def _as_fit(found: Solution) -> Fit:
+def _as_fit(found: Solution) -> CertifiedFit:
     status = LEAST_SQUARES if found.status == INCONSISTENT else found.status
     measures = {"feasibility": found.feasibility, "optimality": found.optimality}
-    return Fit(found.w, 0.0, Certificate(status, found.reason, found.iterations, measures))
+    return CertifiedFit(found.w, 0.0, Certificate(status, found.reason, found.iterations, measures))

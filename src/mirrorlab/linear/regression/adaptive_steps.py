@@ -28,7 +28,7 @@ _STRIDE = 0.1
 
 def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Iterator[Step]:
     """The steps for all of the system's outputs. One that has finished waits for the others."""
-    runs = [_Run(part, batch_size, seed, gradual) for part in system.outputs()]
+    runs = [_AdaptiveDescent(part, batch_size, seed, gradual) for part in system.outputs()]
     latest = [run.best for run in runs]
     for steps in zip_longest(*runs):
         latest = [step.point if step else last for step, last in zip(steps, latest, strict=True)]
@@ -36,7 +36,7 @@ def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) ->
         yield Step(system.join(latest), samples, rate)
 
 
-class _Run:
+class _AdaptiveDescent:
     """Two things add a penalty Σ softnessᵢ·vᵢ²/2 on a step's multipliers v = whitenerᵀ·Δu.
 
     One is a regularization's slacks. The other is a gradual run, whose steps are implicit gradient steps on the loss,

@@ -21,11 +21,11 @@ from mirrorlab.potentials import Spectral
 # The error in w that rounding may cause at each scale, and the rounding in z, both relative to the largest.
 _NEGLIGIBLE, _ROUNDING = 4e-9, 1e-14
 
-Method = Callable[[System], Iterate]
+Solve = Callable[[System], Iterate]
 """Runs a solver on a system."""
 
 
-def resolve_small_weights(system: System, point: Iterate, method: Method) -> Iterate | None:
+def resolve_small_weights(system: System, point: Iterate, method: Solve) -> Iterate | None:
     """The limit, from a point that fits. None if the point does not fit, or float64 can't locate the limit."""
     if not system.fits(point):
         return None
@@ -46,34 +46,34 @@ def resolve_small_weights(system: System, point: Iterate, method: Method) -> Ite
     return system.join(limits)._replace(slack=point.slack)
 
 
-def _resolve(system: System, point: Iterate, method: Method, allowed: float, free: NDArray[np.bool_]) -> Iterate | None:
+def _resolve(system: System, point: Iterate, method: Solve, allowed: float, free: NDArray[np.bool_]) -> Iterate | None:
     """Only the `free` features are still in doubt."""
     # Taking off a combination of X's own rows first shows the rounding in the basis too.
     moved = point.z - system.z0
     multipliers = system.rows.multipliers(moved)
     stray = system.rows.outside(moved - system.X.T @ multipliers)
-    doubts = _doubts(system, point, np.abs(stray))
-    if norm(doubts) <= allowed:
+    bounds = _error_bounds(system, point, np.abs(stray))
+    if norm(bounds) <= allowed:
         return point
-    order = np.argsort(doubts)
+    order = np.argsort(bounds)
     hidden = np.zeros_like(free)
-    hidden[order] = ~(np.cumsum(np.square(doubts[order] / allowed)) <= 1)
+    hidden[order] = ~(np.cumsum(np.square(bounds[order] / allowed)) <= 1)
     tolerable = NEAR_LIMIT / _NEGLIGIBLE * allowed
     if rows := of_independent_columns(system.X, hidden):
-        error = np.minimum(np.abs(_inherited(system, point, stray, hidden, rows)).T, doubts[hidden])
+        error = np.minimum(np.abs(_inherited_error(system, point, stray, hidden, rows)).T, bounds[hidden])
         return point if norm(error) <= tolerable else None
     if hidden.sum() < free.sum() and not isinstance(system.maps.psi, Spectral):  # it couples all the features
         part = system.restricted(hidden.astype(float), point.w)
         found = method(part)
         fitted = norm(part.rows.shortest(part.residual(found.w))) <= allowed
-        usable = fitted and _spans(part, multipliers)
+        usable = fitted and _spans_small_duals(part, multipliers)
         if usable and (limit := _resolve(part, found, method, allowed, hidden)) is not None:
             w, z = (np.where(hidden, new.T, old.T).T for new, old in zip(limit[:2], point[:2], strict=True))
             return Iterate(w, z)
-    return point if norm(doubts) <= tolerable else None
+    return point if norm(bounds) <= tolerable else None
 
 
-def _spans(part: System, multipliers: Vector) -> bool:
+def _spans_small_duals(part: System, multipliers: Vector) -> bool:
     """Whether the part's row space holds the small weights' duals.
 
     Duals that are small by cancellation lie along a weak direction of their columns, which may pass for rounding error.
@@ -82,7 +82,9 @@ def _spans(part: System, multipliers: Vector) -> bool:
     return norm(part.rows.outside(part.X.T @ multipliers)) <= _ROUNDING * norm(terms)
 
 
-def _inherited(system: System, point: Iterate, stray: Vector, hidden: NDArray[np.bool_], rows: RowSpace) -> Vector:
+def _inherited_error(
+    system: System, point: Iterate, stray: Vector, hidden: NDArray[np.bool_], rows: RowSpace
+) -> Vector:
     """The error of the hidden weights, which make up for the residual and for the errors of the others.
 
     `rows` is the row space of their columns. Columns that are small beside the rest magnify both.
@@ -93,11 +95,11 @@ def _inherited(system: System, point: Iterate, stray: Vector, hidden: NDArray[np
     return rows.shortest(rows.target(left))
 
 
-def _doubts(system: System, point: Iterate, stray: Vector) -> Vector:
+def _error_bounds(system: System, point: Iterate, stray: Vector) -> Vector:
     """How far each feature's weights could move, given the part of z that is off the row space."""
     (w, z, _), moved = point, point.z - system.z0
     error = stray + system.rounding(stray.max() + _ROUNDING * np.abs(moved).max())
     if not system.maps.psi.separable:  # one that couples the weights may ignore an error with the same sign in each
         error *= np.random.default_rng(0).choice([-1, 1], z.shape)
-    doubts = np.maximum(np.abs(system.maps.inverse(z + error) - w), np.abs(system.maps.inverse(z - error) - w))
-    return np.nan_to_num(doubts.reshape(len(w), -1).max(axis=1), nan=np.inf)
+    bounds = np.maximum(np.abs(system.maps.inverse(z + error) - w), np.abs(system.maps.inverse(z - error) - w))
+    return np.nan_to_num(bounds.reshape(len(w), -1).max(axis=1), nan=np.inf)

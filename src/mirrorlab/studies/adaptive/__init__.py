@@ -51,7 +51,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Method:
+class OptimizerTrials:
     """One optimizer on one kind of labels."""
 
     optimizer: str
@@ -67,14 +67,14 @@ class Method:
     def test_errors(self) -> list[float]:
         return [trial.test_error for trial in self.trials]
 
-    def ties_with(self, other: "Method") -> bool:
+    def ties_with(self, other: "OptimizerTrials") -> bool:
         gap = np.abs(np.subtract(self.test_errors, other.test_errors)).max()
         return bool(gap <= SAME * np.mean(other.test_errors))
 
 
 @dataclass(frozen=True)
 class Data:
-    cells: list[Method]  # SGD's come first
+    cells: list[OptimizerTrials]  # SGD's come first
 
 
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
@@ -90,7 +90,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         runs.follow(islice(iterates(runs), settings.steps))
         for index, truth in enumerate(TRUTHS):
             trials = [best_trial(problems, runs, seed, index) for seed in range(len(seeds))]
-            methods.append(Method(name, truth, trials))
+            methods.append(OptimizerTrials(name, truth, trials))
     return Findings([_summary(method) for method in methods], _claims(methods, settings.target_loss), Data(methods))
 
 
@@ -105,7 +105,7 @@ def draw(settings: Settings, seeds: Sequence[int]) -> Problems:
     return Problems(A.contiguous(), held_out, planted, planted @ A.mT, scales)
 
 
-def _summary(method: Method) -> Run:
+def _summary(method: OptimizerTrials) -> Run:
     trials = [vars(trial) for trial in method.trials]
     means = {key: float(np.mean([trial[key] for trial in trials])) for key in trials[0] if key != "status"}
     fitted = sum(trial.status == FITTED for trial in method.trials)
@@ -118,7 +118,7 @@ def _summary(method: Method) -> Run:
     )
 
 
-def _claims(methods: list[Method], target: float) -> list[Claim]:
+def _claims(methods: list[OptimizerTrials], target: float) -> list[Claim]:
     """A trial that did not reach the target has NaN for its measurements, which fails the claims that need it."""
     of = {method.optimizer: [other for other in methods if other.optimizer == method.optimizer] for method in methods}
     text = "Every optimizer is compared at the same training loss (relative difference from the target)"
@@ -131,7 +131,7 @@ def _claims(methods: list[Method], target: float) -> list[Claim]:
     return [*claims, *(_worse_than_sgd(of[name], of["SGD"]) for name in ("Adagrad", "Adam", "Newton", "L-BFGS"))]
 
 
-def _worse_than_sgd(methods: list[Method], sgds: list[Method]) -> Claim:
+def _worse_than_sgd(methods: list[OptimizerTrials], sgds: list[OptimizerTrials]) -> Claim:
     """The slides say "can", so it is enough that one kind of labels shows it."""
     leads = {
         method.truth: paired_gap(method.test_errors, np.multiply(sgd.test_errors, 1 + SAME), len(TRUTHS))
@@ -141,7 +141,7 @@ def _worse_than_sgd(methods: list[Method], sgds: list[Method]) -> Claim:
     text = f"On least squares, {methods[0].optimizer} can generalize worse than SGD"
     lead = {f"in test error on {truth}, after {SAME:.0%} of SGD's is set aside as a tie": leads[truth]}
     claim = lead_claim(text, lead, Kind.EMPIRICAL, GISELSSON)
-    if all(map(Method.ties_with, methods, sgds)):
+    if all(map(OptimizerTrials.ties_with, methods, sgds)):
         evidence = f"Its test error is within {SAME:.0%} of SGD's in every seed, as both end at the least-norm fit."
         return replace(claim, verdict=Verdict.FAILS, evidence=evidence)
     return claim

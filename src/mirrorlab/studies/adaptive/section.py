@@ -12,7 +12,7 @@ from mirrorlab.report.drawing import BLACK, BROWN, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.report.spread import mean_cell
 from mirrorlab.stats import paired_gap, pool
-from mirrorlab.studies.adaptive import SAME, TRUTHS, Data, Method, Settings
+from mirrorlab.studies.adaptive import SAME, TRUTHS, Data, OptimizerTrials, Settings
 from mirrorlab.studies.adaptive.trials import Trial
 
 _MEASURES: dict[str, Callable[[Trial], float]] = {
@@ -42,7 +42,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
     )
 
 
-def _finding(sgd: Method, *others: Method) -> str:
+def _finding(sgd: OptimizerTrials, *others: OptimizerTrials) -> str:
     if sgd.status != FITTED:
         return f"{_WHEN[sgd.truth]}, SGD {sgd.status}, so there is nothing to compare with."
     base, relations = fmean(sgd.test_errors), dict[str, list[str]]()
@@ -58,7 +58,7 @@ def _finding(sgd: Method, *others: Method) -> str:
     return f"{_WHEN[sgd.truth]}, SGD's test error of {base:.2f} is {clauses}."
 
 
-def _plate(groups: list[list[Method]]) -> Plate:
+def _plate(groups: list[list[OptimizerTrials]]) -> Plate:
     figure, [panels] = grid(1, len(_MEASURES), 3.2, sharey=True)
     for panel, (label, measure) in zip(panels, _MEASURES.items(), strict=True):
         for (offset, color, marker), group in zip(_STYLES, groups, strict=True):
@@ -79,7 +79,7 @@ def _plate(groups: list[list[Method]]) -> Plate:
     return Plate("adaptive_comparison", figure, caption)
 
 
-def _table(groups: list[list[Method]]) -> Table:
+def _table(groups: list[list[OptimizerTrials]]) -> Table:
     header = ["Labels", "Method", "Rate", "Steps", "‖x‖ / least norm", "Off row space", "Test error", "Minus SGD's"]
     note = (
         "Each seed uses the rate with the least validation error among those that reach the target loss. Rates and "
@@ -89,7 +89,7 @@ def _table(groups: list[list[Method]]) -> Table:
     return Table("adaptive", header, [_row(method, group[0]) for group in groups for method in group], note)
 
 
-def _row(method: Method, sgd: Method) -> list[Cell]:
+def _row(method: OptimizerTrials, sgd: OptimizerTrials) -> list[Cell]:
     if method.status != FITTED:
         return [method.truth, method.optimizer, method.status, *[""] * 5]
     trials, gap = method.trials, paired_gap(method.test_errors, sgd.test_errors)

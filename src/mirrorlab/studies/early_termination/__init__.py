@@ -13,7 +13,7 @@ from mirrorlab.findings import GISELSSON, Claim, Findings, Kind, Run, curve_of, 
 from mirrorlab.outcome import FINISHED, STOPPED_SHORT
 from mirrorlab.potentials import Potential
 from mirrorlab.stats import log_spaced, paired_gap
-from mirrorlab.studies.early_termination.trial import Iterate, Penalized, Picture, Settings, Trial, run_trial
+from mirrorlab.studies.early_termination.trial import Boundaries, Penalized, Settings, Stop, Trial, run_trial
 
 _CHECKS_A_DECADE = 12
 
@@ -23,7 +23,7 @@ class Data:
     iterations: list[int]
     penalties: list[float]
     trials: list[Trial]
-    picture: Picture
+    picture: Boundaries
 
 
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:
@@ -35,7 +35,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
 
 
 def _runs(settings: Settings, data: Data) -> list[Run]:
-    def means(models: Sequence[Iterate | Penalized]) -> dict[str, float]:
+    def means(models: Sequence[Stop | Penalized]) -> dict[str, float]:
         return {key: float(np.mean([vars(model)[key] for model in models])) for key in vars(models[0])}
 
     trials, keys = data.trials, ("residual", "training_error", "validation_error", "test_error")

@@ -13,7 +13,7 @@ from mirrorlab.report.parts import Plate, Section, Slider, Table
 from mirrorlab.report.spread import band, mean_cell
 from mirrorlab.stats import paired_gap
 from mirrorlab.studies.early_termination import Data
-from mirrorlab.studies.early_termination.trial import Picture, Settings, Trial
+from mirrorlab.studies.early_termination.trial import Boundaries, Settings, Trial
 
 _CLASSES = ("0.4", BROWN)
 _SLIDES = {1: 6.6e-1, 10: 1.1e-1, 100: 7.8e-3, 10**3: 3.7e-4, 10**4: 5.3e-5, 10**5: 5.5e-6, 10**6: 3.4e-7}  # residuals
@@ -101,7 +101,7 @@ def _comparison(settings: Settings, trials: list[Trial]) -> Table:
     return Table("early_termination", header, rows, note)
 
 
-def _boundary(panel: Axes, picture: Picture, weights: Array) -> None:
+def _boundary(panel: Axes, picture: Boundaries, weights: Array) -> None:
     across, up = (_AXIS[:, None] ** powers for powers in np.transpose(picture.powers))
     scores = (up * weights) @ across.T
     panel.contourf(_AXIS, _AXIS, scores, [-np.inf, 0, np.inf], colors=_CLASSES, alpha=0.16)

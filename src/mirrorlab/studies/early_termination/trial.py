@@ -35,7 +35,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Iterate:
+class Stop:
     iteration: int
     test_error: float
 
@@ -61,8 +61,8 @@ class Trial:
     test_error_by_penalty: Array
     penalties_solved: bool
     halted_at: int
-    last: Iterate
-    stopped: Iterate  # the one that the stopping rule keeps
+    last: Stop
+    stopped: Stop  # the one that the stopping rule keeps
     tuned: Penalized  # the exact minimizer at the λ that the validation data choose
 
 
@@ -73,7 +73,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Boundaries:
     """What it takes to draw one seed's decision boundaries."""
 
     points: Array
@@ -134,7 +134,7 @@ def _liblinear(train: Split, penalty: float) -> tuple[Vector, bool]:
     return model.coef_[0], bool(model.n_iter_ < most)
 
 
-def run_trial(settings: Settings, iterations: list[int], penalties: list[float], seed: int) -> tuple[Trial, Picture]:
+def run_trial(settings: Settings, iterations: list[int], penalties: list[float], seed: int) -> tuple[Trial, Boundaries]:
     """The run is recorded at `iterations`, and the exact solutions are found at `penalties`."""
     (train, validation, test), penalty = draw(settings, seed), settings.penalty
     path = descend_dual(train.X, train.y, penalty, iterations)
@@ -157,12 +157,12 @@ def run_trial(settings: Settings, iterations: list[int], penalties: list[float],
         test_error_by_penalty=tuned_errors,
         penalties_solved=all(exact[each][1] for each in penalties),
         halted_at=iterations[halted],
-        last=Iterate(iterations[-1], test_errors[-1]),
-        stopped=Iterate(iterations[kept], test_errors[kept]),
+        last=Stop(iterations[-1], test_errors[-1]),
+        stopped=Stop(iterations[kept], test_errors[kept]),
         tuned=Penalized(penalties[chosen], tuned_errors[chosen]),
     )
     aims = np.linspace(0, math.log(iterations[-1]), _FRAMES)
     shown = np.unique(np.abs(np.log(iterations) - aims[:, None]).argmin(axis=1)).tolist()
     frames = [Frame(index, path.weights[index]) for index in shown]
     powers = PolynomialFeatures(settings.degree).fit(train.points).powers_
-    return trial, Picture(train.points, train.y, powers, frames, path.weights[kept], tuned[chosen])
+    return trial, Boundaries(train.points, train.y, powers, frames, path.weights[kept], tuned[chosen])

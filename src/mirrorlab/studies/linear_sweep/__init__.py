@@ -24,7 +24,7 @@ FITTED_RESIDUAL = 1e-4  # ‖Xw − y‖ / ‖y‖
 
 
 @dataclass
-class Protocol:
+class SweepSettings:
     iterations: int = 10_000
     batch_size: int = 0
     rate_factor: float = 1.0
@@ -36,7 +36,7 @@ class Protocol:
 
 
 @dataclass
-class Schedule:
+class DecayingRate:
     """A rate and its decay for each iteration. A q-norm's rate is in the published convention, q times ours."""
 
     rate: float
@@ -52,20 +52,20 @@ class SweepJob:
     """All that decides one potential's sweep."""
 
     potential: PotentialConfig
-    schedules: list[Schedule]  # one for each number of samples
+    schedules: list[DecayingRate]  # one for each number of samples
     synthetic: Design
-    linear: Protocol
+    linear: SweepSettings
     seed: int
 
 
 @dataclass(frozen=True)
-class Point:
+class LossAt:
     iteration: int
     loss: float
 
 
 @dataclass(frozen=True)
-class Cell:
+class SweepRun:
     """The run on one problem. One that diverged has no metrics and no weights."""
 
     samples: int
@@ -73,7 +73,7 @@ class Cell:
     lr: float
     decay: float
     data_hash: str
-    curve: list[Point]
+    curve: list[LossAt]
     status: str
     reason: str
     metrics: dict[str, float] = field(default_factory=dict)  # final_loss, relative_residual and the weights' norms
@@ -86,25 +86,25 @@ class Sweep:
 
     config: SweepJob
     code_version: str
-    cells: list[Cell]
+    cells: list[SweepRun]
 
 
 def run_sweep(
-    problems: Sequence[Problem], psi: Potential, schedules: Sequence[Schedule], protocol: Protocol, seed: int
-) -> list[Cell]:
+    problems: Sequence[Problem], psi: Potential, schedules: Sequence[DecayingRate], settings: SweepSettings, seed: int
+) -> list[SweepRun]:
     """One cell for each problem. A cell that diverges says so, and the others go on."""
     divisor = psi.q if isinstance(psi, PNorm) else 1
-    rates = [protocol.rate_factor * schedule.rate / divisor for schedule in schedules]
+    rates = [settings.rate_factor * schedule.rate / divisor for schedule in schedules]
     decays = [schedule.decay for schedule in schedules]
     started = [problem._replace(start=into_domain(psi, problem.start)) for problem in problems]
-    paths = descend(started, psi, rates, decays, protocol.iterations, protocol.batch_size, seed)
+    paths = descend(started, psi, rates, decays, settings.iterations, settings.batch_size, seed)
     return [_cell(psi, *run) for run in zip(problems, paths, rates, decays, strict=True)]
 
 
-def _cell(psi: Potential, problem: Problem, path: Curve, rate: float, decay: float) -> Cell:
+def _cell(psi: Potential, problem: Problem, path: Curve, rate: float, decay: float) -> SweepRun:
     samples, weights = problem.X.shape
-    curve = [Point(*point) for point in zip(path.iterations, path.losses, strict=True)]
-    cell = partial(Cell, samples, weights / samples, rate, decay, digest(*problem), curve)
+    curve = [LossAt(*point) for point in zip(path.iterations, path.losses, strict=True)]
+    cell = partial(SweepRun, samples, weights / samples, rate, decay, digest(*problem), curve)
     if path.diverged_at is not None:
         return cell(DIVERGED, f"the loss had blown up by iteration {path.diverged_at}")
     residual = math.sqrt(path.losses[-1]) / float(np.linalg.norm(problem.y))

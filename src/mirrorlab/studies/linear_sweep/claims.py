@@ -5,7 +5,7 @@ from itertools import pairwise
 from mirrorlab.findings import SAHOO, Claim, Kind
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.report.cells import listed
-from mirrorlab.studies.linear_sweep import Cell
+from mirrorlab.studies.linear_sweep import SweepRun
 from mirrorlab.studies.linear_sweep.results import LinearResults
 from mirrorlab.studies.networks.results import PUBLISHED_EXPONENTS
 
@@ -46,7 +46,7 @@ def _off_protocol(results: LinearResults) -> str:
     return ""
 
 
-def _falls(cells: dict[str, list[Cell]], metric: str) -> list[str]:
+def _falls(cells: dict[str, list[SweepRun]], metric: str) -> list[str]:
     """Where a metric is lower than it was with fewer samples."""
     return [
         f"{name} at ν = {after.ratio:g} ({after.status})"

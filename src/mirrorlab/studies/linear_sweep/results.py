@@ -8,7 +8,7 @@ import numpy as np
 from mirrorlab.linear.problems import Design
 from mirrorlab.outcome import DIVERGED
 from mirrorlab.report.cells import listed
-from mirrorlab.studies.linear_sweep import Cell, Protocol, Sweep
+from mirrorlab.studies.linear_sweep import Sweep, SweepRun, SweepSettings
 
 _COMPARED_SAMPLES = 100  # where the paper compares the potentials
 _NEAR_ZERO = 0.1  # of the weights' root mean square
@@ -24,7 +24,7 @@ class LinearResults:
         job = next(iter(self.sweeps.values())).config
         groups = {
             "synthetic": (asdict(job.synthetic), asdict(Design())),
-            "linear": (asdict(job.linear), asdict(Protocol())),
+            "linear": (asdict(job.linear), asdict(SweepSettings())),
         }
         return [
             f"{group}.{key}={value}"
@@ -36,12 +36,12 @@ class LinearResults:
     def label(self, name: str) -> str:
         return self.sweeps[name].config.potential.label()
 
-    def cells(self, name: str) -> list[Cell]:
+    def cells(self, name: str) -> list[SweepRun]:
         """From the fewest samples to the most."""
         return sorted(self.sweeps[name].cells, key=lambda cell: cell.samples)
 
     @property
-    def compared(self) -> dict[str, Cell]:
+    def compared(self) -> dict[str, SweepRun]:
         """Each potential's cell at the number of samples where they are compared."""
         return {
             name: min(self.cells(name), key=lambda cell: abs(cell.samples - _COMPARED_SAMPLES)) for name in self.sweeps

@@ -6,7 +6,7 @@ from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.report.cells import Number, listed
 from mirrorlab.report.drawing import FAILURE, colour, grid, histogram, legend, mark_empty, name_columns, shade
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.studies.linear_sweep import Cell
+from mirrorlab.studies.linear_sweep import SweepRun
 from mirrorlab.studies.linear_sweep.results import LinearResults
 
 _LOSS_FLOOR = 1e-32  # an exact fit has a loss of 0, which a log axis can't show
@@ -23,7 +23,7 @@ def section(results: LinearResults) -> Section:
 
 
 def _losses(results: LinearResults) -> Table:
-    def loss(cell: Cell) -> Number | str:
+    def loss(cell: SweepRun) -> Number | str:
         if cell.status == DIVERGED:
             return DIVERGED
         return Number(cell.metrics["final_loss"], ".1e", flag="" if cell.status == FITTED else cell.status)
@@ -90,20 +90,20 @@ def _weights_by_ratio(results: LinearResults) -> Plate:
     return Plate("linear_weights_by_ratio", figure, caption)
 
 
-def _curve(panel: Axes, cell: Cell, color: str, label: str = "") -> None:
+def _curve(panel: Axes, cell: SweepRun, color: str, label: str = "") -> None:
     points = cell.curve[1:]  # a log axis has no iteration 0
     steps, losses = [point.iteration for point in points], [max(point.loss, _LOSS_FLOOR) for point in points]
     panel.loglog(steps, losses, "-" if cell.status == FITTED else "--", label=label, color=color)
 
 
-def _histogram(panel: Axes, cell: Cell, color: str) -> None:
+def _histogram(panel: Axes, cell: SweepRun, color: str) -> None:
     histogram(panel, cell.weights or None, color)
     panel.locator_params(nbins=3)
     if cell.status == STOPPED_SHORT:
         panel.text(1, 1, cell.status, transform=panel.transAxes, ha="right", va="bottom", fontsize=9, color=FAILURE)
 
 
-def _columns(results: LinearResults) -> list[Cell]:
+def _columns(results: LinearResults) -> list[SweepRun]:
     """One cell for each number of samples, which every potential shares."""
     return results.cells(next(iter(results.sweeps)))
 
@@ -112,5 +112,5 @@ def _samples(results: LinearResults) -> int:
     return next(iter(results.compared.values())).samples
 
 
-def _ratio(cell: Cell) -> str:
+def _ratio(cell: SweepRun) -> str:
     return f"ν = {cell.ratio:g}"

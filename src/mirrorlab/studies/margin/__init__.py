@@ -33,7 +33,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Entry:
+class MarginRun:
     """One potential, loss and kind of steps."""
 
     potential: str
@@ -45,7 +45,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Data:
-    entries: list[Entry]
+    entries: list[MarginRun]
     across: dict[str, Array]  # by norm: the gap in that norm of each potential's classifier
 
 
@@ -77,7 +77,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         diverged = any(one.status == DIVERGED for one in found)
         # A margin above the largest would be a fault too.
         gap = math.nan if diverged else np.max([abs(curve[-1]["gap"]) for curve in curves])
-        entries.append(Entry(name, loss, steps, gap, curves[0]))
+        entries.append(MarginRun(name, loss, steps, gap, curves[0]))
         status = DIVERGED if diverged else FITTED if gap <= _TOLERANCES[steps] else STOPPED_SHORT
         params, reason = {"potential": name, "loss": loss, "steps": steps}, f"the largest gap ended at {gap:.1e}"
         runs.append(Run(", ".join(params.values()), params, {"largest_gap": gap}, status, reason, curves[0]))
@@ -87,7 +87,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
     return Findings(runs, _claims(entries, settings.iterations), Data(entries, across))
 
 
-def widest(entries: Sequence[Entry], steps: str) -> Entry:
+def widest(entries: Sequence[MarginRun], steps: str) -> MarginRun:
     """The entry with the largest gap after this kind of steps. An unknown gap counts as the largest."""
     chosen = [entry for entry in entries if entry.steps == steps]
     return chosen[np.argmax([entry.gap for entry in chosen])]
@@ -107,7 +107,7 @@ def _train(samples: Separable, loss: str, steps: str, settings: Settings) -> tup
     return found, curve_of([found.path.iterations[k] for k in kept], gap=samples.gaps(found.path.weights[kept]))
 
 
-def _claims(entries: list[Entry], iterations: int) -> list[Claim]:
+def _claims(entries: list[MarginRun], iterations: int) -> list[Claim]:
     """Coming close bears the theorem out. A miss can't refute a limit, so it fails only the claim about these steps."""
     own, plain = widest(entries, OWN), widest(entries, PLAIN)
     size = f"{plain.gap:.1%}" if math.isfinite(plain.gap) else "no measurement"

@@ -4,7 +4,7 @@ from mirrorlab.findings import StudyResult
 from mirrorlab.report.cells import Cell, Number, number
 from mirrorlab.report.drawing import BLACK, colour, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
-from mirrorlab.studies.margin import OWN, PLAIN, Data, Entry, Settings, widest
+from mirrorlab.studies.margin import OWN, PLAIN, Data, MarginRun, Settings, widest
 
 _STEPS = {PLAIN: "plain steps", OWN: "automatic steps"}
 _LINES = {"logistic": "-", "exponential": "--"}
@@ -43,7 +43,7 @@ def section(result: StudyResult[Settings, Data]) -> Section:
     )
 
 
-def _curves(entries: list[Entry], labels: dict[str, str]) -> Plate:
+def _curves(entries: list[MarginRun], labels: dict[str, str]) -> Plate:
     figure, [panels] = grid(1, len(_STEPS), 3.8, sharey=True)
     for panel, (steps, title) in zip(panels, _STEPS.items(), strict=True):
         for entry in (entry for entry in entries if entry.steps == steps):

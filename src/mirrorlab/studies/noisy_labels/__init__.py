@@ -18,7 +18,14 @@ from mirrorlab.findings import Candidates, Claim, Findings, Kind, Measured, Run,
 from mirrorlab.linear import solve
 from mirrorlab.outcome import DIVERGED, FINISHED
 from mirrorlab.potentials import PNorm, Potential
-from mirrorlab.studies.noisy_labels.tasks import LINEAR_SAMPLES, Recipe, Split, Task, linear_task, network_task
+from mirrorlab.studies.noisy_labels.tasks import (
+    LINEAR_SAMPLES,
+    Split,
+    Task,
+    TrainingSettings,
+    linear_task,
+    network_task,
+)
 from mirrorlab.studies.noisy_labels.training import DECAYED, PLAIN, Comparison, compare, train
 
 _SOURCE = "Azizan, Lale and Hassibi, arXiv 2202.10788"
@@ -70,7 +77,7 @@ def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence
         for trained, weight in zip(regularized, weights, strict=True)
         for w in (trained.weights[0], _solved(linear.train, weight))
     ]
-    recipe = Recipe(settings.epochs, settings.batch_size, settings.lr, settings.momentum)
+    recipe = TrainingSettings(settings.epochs, settings.batch_size, settings.lr, settings.momentum)
     network = network_task(settings.shares, seeds, settings.samples, settings.hidden, recipe)
     for name, psi in potentials.items():
         comparisons += compare(network, name, psi, settings.shares, settings.decays, settings.loss_weights)[0]

@@ -21,7 +21,7 @@ class Split(NamedTuple):
     labels: Tensor
 
 
-class Recipe(NamedTuple):
+class TrainingSettings(NamedTuple):
     epochs: int
     batch_size: int
     lr: float
@@ -35,7 +35,7 @@ class Task(NamedTuple):
     misfit: Callable[[list[Tensor], Split], Tensor]  # of each sample: its residual if signed, else its loss
     error: Callable[[list[Tensor], Split], Tensor]  # of each trial
     signed: bool
-    recipe: Recipe
+    recipe: TrainingSettings
     start: list[Tensor]
     train: Split
     validation: Split
@@ -77,10 +77,14 @@ def linear_task(shares: Sequence[float], seeds: Sequence[int], epochs: int) -> T
     def error(weights: list[Tensor], split: Split) -> Tensor:
         return residuals(weights, split).square().mean(1)
 
-    return Task("linear", residuals, error, True, Recipe(epochs, LINEAR_SAMPLES, 1.0, 0.9), *default_collate(trials))
+    return Task(
+        "linear", residuals, error, True, TrainingSettings(epochs, LINEAR_SAMPLES, 1.0, 0.9), *default_collate(trials)
+    )
 
 
-def network_task(shares: Sequence[float], seeds: Sequence[int], samples: int, hidden: int, recipe: Recipe) -> Task:
+def network_task(
+    shares: Sequence[float], seeds: Sequence[int], samples: int, hidden: int, recipe: TrainingSettings
+) -> Task:
     """One hidden layer of ReLUs on the digits. A seed sets the split, the corruption and the start."""
     images, digits = map(torch.from_numpy, load_digits(return_X_y=True))
     pixels, trials = images.shape[1], []

@@ -27,7 +27,7 @@ class Trained(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodErrors:
     """One method's errors, with each seed at the setting that its validation data chose."""
 
     chosen: list[float]
@@ -43,7 +43,7 @@ class Comparison:
     potential: str
     share: float
     epochs: list[int]
-    methods: dict[str, Method]
+    methods: dict[str, MethodErrors]
 
 
 def _batches(task: Task, shuffler: torch.Generator) -> Iterator[tuple[Tensor | slice, Split]]:
@@ -103,7 +103,7 @@ def compare(
         choices = {method: _choose(values, errors[..., trials]) for method, (values, errors) in candidates.items()}
         rmd_errors = choices[REGULARIZED][1][:, -1, _TEST]
         methods = {
-            method: Method(
+            method: MethodErrors(
                 chosen,
                 train=pool(errors[:, -1, _TRAIN]),
                 test=pool(errors[:, -1, _TEST]),

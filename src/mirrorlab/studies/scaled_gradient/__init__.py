@@ -39,11 +39,11 @@ class Data:
     skew: generalization.Skew
 
 
-def draw(settings: Settings, seed: int) -> convergence.Problem:
+def draw(settings: Settings, seed: int) -> convergence.PlantedSystem:
     random, n, m = np.random.default_rng(seed), settings.samples, settings.weights
     A, (planted, start) = random.standard_normal((n, m)) / math.sqrt(m), random.standard_normal((2, m))
     axes = np.linalg.qr(random.standard_normal((m, m)))[0]
-    return convergence.Problem(A, planted, start, settings.noise * random.standard_normal(n), axes)
+    return convergence.PlantedSystem(A, planted, start, settings.noise * random.standard_normal(n), axes)
 
 
 def run(settings: Settings, potentials: Mapping[str, Potential], seeds: Sequence[int]) -> Findings[Data]:

@@ -20,7 +20,7 @@ _BOUND_CONDITION = 10.0  # mild, so that single steps get all the way
 _PLANE = {"H = I": [[1, 0], [0, 1]], "H = diag(1, 8)": [[1, 0], [0, 8]], "H = [3 2; 2 2]": [[3, 2], [2, 2]]}
 
 
-class Problem(NamedTuple):
+class PlantedSystem(NamedTuple):
     A: Vector
     planted: Vector
     start: Vector
@@ -85,7 +85,7 @@ def distance_from(points: Vector, reference: Vector) -> Vector:
     return np.linalg.norm(points - reference, axis=-1) / np.linalg.norm(reference)
 
 
-def check_limits(problems: list[Problem], conditions: list[float]) -> Findings[list[Limit]]:
+def check_limits(problems: list[PlantedSystem], conditions: list[float]) -> Findings[list[Limit]]:
     limits, converged, drifts = [], [], []
     for condition, kind in itertools.product(conditions, ("diagonal", "full")):
         distances: dict[str, list[float]] = {"zero": [], "random": []}
@@ -109,7 +109,7 @@ def check_limits(problems: list[Problem], conditions: list[float]) -> Findings[l
     return Findings([Run("closed form", {"conditions": conditions}, {"distance": worst}, *outcome)], claims, limits)
 
 
-def check_step_bound(problem: Problem, margin: float) -> Findings[list[BoundRun]]:
+def check_step_bound(problem: PlantedSystem, margin: float) -> Findings[list[BoundRun]]:
     """Single steps, by the general solver, which knows nothing of β."""
     A, b, H = problem.A, problem.A @ problem.planted, problem.scaling(_BOUND_CONDITION, "full")
     psi, limit = Quadratic(H), closed_form(A, b, H, 0 * problem.start)

@@ -10,7 +10,7 @@ from mirrorlab.linear.problems import Vector
 from mirrorlab.linear.scaled_gradient import ScaledSystem, scaled_gradient
 from mirrorlab.outcome import FINISHED
 from mirrorlab.stats import log_spaced, paired_gap
-from mirrorlab.studies.scaled_gradient.convergence import Problem, distance_from, theorem
+from mirrorlab.studies.scaled_gradient.convergence import PlantedSystem, distance_from, theorem
 
 _PATH_STEP = 0.1  # times 1/β: small, so that gradient descent's path starts near zero
 _DRAWN_WEIGHTS = 12
@@ -43,7 +43,7 @@ def ridge(A: Vector, b: Vector, penalty: float) -> Vector:
     return np.linalg.solve(A @ A.T + penalty * np.eye(len(A)), b) @ A
 
 
-def compare_with_ridge(problems: list[Problem]) -> Findings[Tikhonov]:
+def compare_with_ridge(problems: list[PlantedSystem]) -> Findings[Tikhonov]:
     """k steps of size γ are set beside λ = 1/(γk)."""
     counts = log_spaced(100_000, 41)
     penalties = [1 / (_PATH_STEP * count) for count in counts]
@@ -66,7 +66,7 @@ def compare_with_ridge(problems: list[Problem]) -> Findings[Tikhonov]:
     return Findings([run], [claim], Tikhonov(counts, penalties, weights, errors, gap))
 
 
-def compare_skews(problems: list[Problem], conditions: list[float]) -> Findings[Skew]:
+def compare_skews(problems: list[PlantedSystem], conditions: list[float]) -> Findings[Skew]:
     """Planted weights are either unrelated to H, or have the covariance H⁻¹ and so lie where H is small."""
     runs, series = [], {}
     for name, power in {"unrelated": 0.0, "matched": -0.5}.items():

@@ -17,7 +17,7 @@ from mirrorlab.linear.theorems import IDENTITY_TOLERANCE, LIMIT_TOLERANCE
 from mirrorlab.outcome import FINISHED
 from mirrorlab.potentials import PNorm, Potential
 from mirrorlab.studies.theorems import convergence
-from mirrorlab.studies.theorems.identity import Identity, check_identity
+from mirrorlab.studies.theorems.identity import IdentityError, check_identity
 
 
 @dataclass
@@ -37,12 +37,12 @@ class Settings:
 class Checks:
     """Of one potential."""
 
-    identity: dict[str, Identity]  # by model
-    limits: convergence.Limits
+    identity: dict[str, IdentityError]  # by model
+    limits: convergence.LimitDistances
     small_start: convergence.SmallStart | None
-    sweeps: list[convergence.Sweep]
+    sweeps: list[convergence.RateSweep]
 
-    def first_sweep(self, near: bool) -> convergence.Sweep:
+    def first_sweep(self, near: bool) -> convergence.RateSweep:
         """That of the first seed, which alone tries every rate."""
         return next(sweep for sweep in self.sweeps if sweep.near == near)
 

@@ -20,7 +20,7 @@ _PUBLISHED_SAMPLES = 100
 
 
 @dataclass(frozen=True)
-class Limits:
+class LimitDistances:
     distances: dict[str, dict[str, Measured]]  # of solve from the projection of its start: by start, then by loss
     apart: Measured  # of the far start's limit from the near one's, which shows that the start matters at all
 
@@ -46,7 +46,7 @@ class RateRun:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class RateSweep:
     near: bool  # whether the limit lies near the start
     seed: int
     bound: float  # on the rate, between the start and the limit. 0 if no rate meets the condition there
@@ -54,7 +54,7 @@ class Sweep:
     runs: list[RateRun]
 
 
-def check_limits(psi: Potential, samples: int, weights: int, seeds: Sequence[int]) -> Limits:
+def check_limits(psi: Potential, samples: int, weights: int, seeds: Sequence[int]) -> LimitDistances:
     distances: dict[str, dict[str, float]] = {start: dict.fromkeys(LOSSES, 0.0) for start in (*STARTS, "zero")}
     apart = []
     for seed in seeds:
@@ -66,7 +66,7 @@ def check_limits(psi: Potential, samples: int, weights: int, seeds: Sequence[int
             distance = relative_distance(solve(X, y, psi, starts.get(key), loss=loss).w, limits[key])
             distances[key][loss] = np.maximum(distances[key][loss], distance)
         apart.append(relative_distance(limits["far"], limits["near"]))
-    return Limits(distances, np.min(apart))
+    return LimitDistances(distances, np.min(apart))
 
 
 def check_small_start(psi: PNorm, seed: int) -> SmallStart:
@@ -87,7 +87,9 @@ def _bound_between(X: Vector, y: Vector, psi: Potential, start: Vector) -> float
     return step_bound(X, psi, np.stack([dual(psi, start), project(X, y, psi, start).z]))
 
 
-def sweep_rates(psi: Potential, factors: list[float], epochs: int, near: bool, seed: int, whole: bool = True) -> Sweep:
+def sweep_rates(
+    psi: Potential, factors: list[float], epochs: int, near: bool, seed: int, whole: bool = True
+) -> RateSweep:
     """Textbook steps on single samples, at rising multiples of the step bound.
 
     Unless `whole`, it leaves out the runs that bear on no finding: those after the first failure above the bound,
@@ -107,4 +109,4 @@ def sweep_rates(psi: Potential, factors: list[float], epochs: int, near: bool, s
         runs.append(RateRun(factor, within, status, distance))
         if not whole and factor > 1 and status != FITTED:
             break
-    return Sweep(near, seed, bound, unit, runs)
+    return RateSweep(near, seed, bound, unit, runs)

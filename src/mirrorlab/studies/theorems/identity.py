@@ -29,7 +29,7 @@ _INPUTS, _HIDDEN, _NETWORK_SAMPLES, _NOISE = 4, 8, 30, 0.5
 
 
 @dataclass(frozen=True)
-class Identity:
+class IdentityError:
     """The relative error of the fundamental identity, at the worst step and summed over a run."""
 
     each: Measured
@@ -92,12 +92,12 @@ def network_trajectory(psi: Potential, steps: int, seed: int) -> tuple[Trajector
     return Trajectory(torch.stack(weights), torch.stack(duals), losses, [lr] * steps), teacher
 
 
-def check_identity(psi: Potential, steps: int, seeds: Sequence[int]) -> dict[str, Identity]:
+def check_identity(psi: Potential, steps: int, seeds: Sequence[int]) -> dict[str, IdentityError]:
     found = {}
     for model, runs in {
         "linear": [linear_trajectory(psi, loss, steps, seed) for loss, seed in product(LOSSES, seeds)],
         "network": [network_trajectory(psi, steps, seed) for seed in seeds],
     }.items():
         each, summed = zip(*(identity_errors(psi, *run) for run in runs), strict=True)
-        found[model] = Identity(np.concatenate(each).max(), np.max(summed))
+        found[model] = IdentityError(np.concatenate(each).max(), np.max(summed))
     return found

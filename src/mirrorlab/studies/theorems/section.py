@@ -8,7 +8,7 @@ from mirrorlab.report.cells import Cell, Number
 from mirrorlab.report.drawing import BLACK, FAILURE, GREY, grid, legend
 from mirrorlab.report.parts import Plate, Section, Table
 from mirrorlab.studies.theorems import Checks, Data, Settings
-from mirrorlab.studies.theorems.convergence import Limits, RateRun, SmallStart, Sweep
+from mirrorlab.studies.theorems.convergence import LimitDistances, RateRun, RateSweep, SmallStart
 
 _MARKS = {
     "within the bound, converged": {"marker": "o", "color": BLACK},
@@ -66,7 +66,7 @@ def _identity(checked: dict[str, Checks]) -> Table:
 
 
 def _limits(checked: dict[str, Checks]) -> Table:
-    def row(name: str, limits: Limits) -> list[Cell]:
+    def row(name: str, limits: LimitDistances) -> list[Cell]:
         return [name, *(Number(limits.farthest(key), ".1e") for key in limits.distances), Number(limits.apart, ".2f")]
 
     rows = [row(name, found.limits) for name, found in checked.items()]
@@ -86,7 +86,7 @@ def _small_start(small: dict[str, SmallStart]) -> Table:
 
 
 def _rates(checked: dict[str, Checks]) -> Table:
-    def row(name: str, sweep: Sweep) -> list[Cell]:
+    def row(name: str, sweep: RateSweep) -> list[Cell]:
         bound = Number(sweep.unit, flag="" if sweep.bound else "at the start only")
         edges = [
             Number(pick((run.factor for run in sweep.runs if run.status == status), default=None), "g")

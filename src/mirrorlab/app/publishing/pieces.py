@@ -24,7 +24,9 @@ class Piece(NamedTuple):
     group: str = ""  # networks of one group share the device
 
 
-class Plan:
+class Publication:
+    """Where the results go, and the settings of each published study and potential."""
+
     def __init__(self, data_root: str | None, commit: str, rehearse: bool) -> None:
         self.data_root, self.commit, self.rehearse = data_root, commit, rehearse
         self.scratch = HOME / "runs" / ("rehearsal" if rehearse else "publish")

@@ -8,7 +8,7 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
 from mirrorlab.optim import kernels
-from mirrorlab.optim.blocks import Bundle, Limits, Single, cut_and_join
+from mirrorlab.optim.blocks import BlockSizes, Bundle, Single, cut_and_join
 from mirrorlab.optim.groups import Group
 from mirrorlab.optim.rule import Rule, Slot, dual_gives_weights, update
 from mirrorlab.optim.sharding import is_sharded, local_gradient
@@ -16,11 +16,11 @@ from mirrorlab.potentials import Potential
 from mirrorlab.potentials.base import Number
 
 # An eager step on a CPU makes a dozen passes over a piece, which must stay in the L2 cache.
-CPU_EAGER = Limits(small=1 << 15, piece=1 << 17)
-CPU_PLAIN_SGD = Limits(small=1 << 12, piece=1 << 17)
-CPU_FUSED = Limits(small=1 << 15, piece=1 << 21)
+CPU_EAGER = BlockSizes(small=1 << 15, piece=1 << 17)
+CPU_PLAIN_SGD = BlockSizes(small=1 << 12, piece=1 << 17)
+CPU_FUSED = BlockSizes(small=1 << 15, piece=1 << 21)
 # A GPU copies millions of weights in the time that the host needs for one call. In a CUDA graph, calls are free.
-GPU = Limits(small=1 << 22, piece=1 << 24, row=128)
+GPU = BlockSizes(small=1 << 22, piece=1 << 24, row=128)
 GPU_GRAPH = GPU._replace(small=1 << 18)
 
 _settings_but_rate = itemgetter("momentum", "dampening", "weight_decay", "nesterov", "maximize")
@@ -35,7 +35,7 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-class Batch:
+class Bucket:
     """Steps parameters of one device, type and potential, for as long as they and their state stay where they are."""
 
     def __init__(self, slots: dict[Tensor, Slot], potential: Potential, group: Group, first_velocity: bool) -> None:
@@ -52,11 +52,11 @@ class Batch:
 
         self.blocks: list[Single | Bundle]
         if potential.separable:
-            self.blocks = cut_and_join(list(slots.values()), self._limits(first, group), self.dual_dtype)
+            self.blocks = cut_and_join(list(slots.values()), self._block_sizes(first, group), self.dual_dtype)
         else:
             self.blocks = [Single(index, slot, piece=None) for index, slot in enumerate(slots.values())]
 
-    def _limits(self, slot: Slot, group: Group) -> Limits:
+    def _block_sizes(self, slot: Slot, group: Group) -> BlockSizes:
         if on_accelerator(self.device):  # a rate on the device is what a CUDA graph needs
             return GPU_GRAPH if isinstance(group["lr"], Tensor) and not group["lr"].is_cpu else GPU
         return CPU_FUSED if self.fused else CPU_PLAIN_SGD if slot.dual is None else CPU_EAGER

@@ -1,4 +1,4 @@
-"""Which checkpoint a run gets. tests/app/test_durability.py has the kills and the full disks."""
+"""Which checkpoint a run gets. tests/app/runner/test_durability.py has the kills and the full disks."""
 
 import shutil
 from dataclasses import replace

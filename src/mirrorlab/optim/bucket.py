@@ -90,15 +90,13 @@ class Bucket:
         return [grad if grad.layout is torch.strided else grad.to_dense() for grad in grads if grad is not None]
 
     def _rule(self, group: Group) -> Rule:
-        if not self.fused:
-            return self._rule_from(group, _as_given)
-        settings = _settings_but_rate(group)
+        settings, constant = _settings_but_rate(group), self._as_tensor if self.fused else _as_given
         # A CUDA graph must own the tensors that it reads, and a setting that is a tensor can change in place.
         if is_capturing(self.device) or any(isinstance(setting, Tensor) for setting in settings):
-            return self._rule_from(group, self._as_tensor)
+            return self._rule_from(group, constant)
         if self.cached_rule is None or self.cached_rule[0] != settings:
-            self.cached_rule = settings, self._rule_from(group, self._as_tensor)
-        return self.cached_rule[1]._replace(lr=self._as_tensor(group["lr"]))
+            self.cached_rule = settings, self._rule_from(group, constant)
+        return self.cached_rule[1]._replace(lr=constant(group["lr"]))
 
     def _rule_from(self, group: Group, constant: Callable[[Number], Number]) -> Rule:
         return Rule(

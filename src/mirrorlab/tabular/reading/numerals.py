@@ -76,8 +76,8 @@ def find_notation(cells: Cells, expected: Notation, presume_point: bool) -> Nota
 
 def to_numbers(cells: Cells, decimal: Mark) -> Numbers:
     """NaN stands for each cell that is not a finite number."""
-    # `float` is quick, but it would misread grouped thousands, and it takes the name 1_2 for twelve.
-    odd = _holding(cells, "_") | _holding(cells, _OTHER[decimal])
+    # `float` is quick, but it would misread points that group thousands, and it takes the name 1_2 for twelve.
+    odd = _holding(cells, "_") | (decimal == "," and _holding(cells, "."))
     plain = cells if decimal == "." else np.strings.replace(cells, ",", ".")
     numbers = np.empty(cells.shape)
     try:

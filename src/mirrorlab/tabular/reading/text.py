@@ -4,6 +4,7 @@ import csv
 import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -32,7 +33,10 @@ def read_text(path: Path, encoding: str) -> Sheet:
 def _separator(lines: list[str]) -> str:
     """The one that gives the most lines the same number of cells. `csv.Sniffer` is misled by decimal commas."""
 
+    @cache
     def agreement(separator: str) -> int:
+        if not any(separator in line for line in lines):
+            return 0
         widths = [1]
         with suppress(csv.Error):
             widths = [len(cells) for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)] or [1]

@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to date. Nothing else in the package knows their formats."""
+"""Brings what earlier releases stored up to date. Readers call these at the places where formats differ."""
 
 import itertools
 import json
@@ -15,6 +15,7 @@ Stored = dict[str, Any]
 
 # Results and weights of 0.1.0, which trained only ResNet-18, on digits or on CIFAR-10.
 
+OLD_WEIGHTS_FILE = "weights.pt"
 _DIGITS = {"size": 8, "classes": list("0123456789"), "mean": [4.8893854384133615], "deviation": [6.020753691503628]}
 _CIFAR10 = {
     "size": 32,
@@ -33,7 +34,7 @@ def run_config(stored: object) -> object:
 
 def weights_file(file: Path) -> Path:
     """`file`, or the weights.pt that 0.1.0 wrote in its place."""
-    old = file.with_name("weights.pt")
+    old = file.with_name(OLD_WEIGHTS_FILE)
     return old if old.exists() and not file.exists() else file
 
 
@@ -119,6 +120,11 @@ def spare_checkpoints() -> Path:
 def tracked_run(checkpoint: Stored) -> str | None:
     """0.1.0 kept the id of the MLflow run inside the checkpoint."""
     return checkpoint.get("run")
+
+
+def linear_model(stored: Stored, version: int) -> Stored:
+    """Format 1 of model.json did not record how its table wrote numbers."""
+    return stored | {"notation": None} if version == 1 else stored
 
 
 def optimizer_state(stored: Stored) -> Stored:

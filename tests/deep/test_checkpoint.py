@@ -20,12 +20,14 @@ def identity(images="abc", **changes):
     return CONFIG.model_copy(update=changes).identity(images)
 
 
-def claim(project, identity=None):
-    return checkpoint.claim(Path(project, ".checkpoints"), identity or CONFIG.identity("abc"), Path("spare"), print)
+def lock_checkpoints(project, identity=None):
+    return checkpoint.lock_checkpoints(
+        Path(project, ".checkpoints"), identity or CONFIG.identity("abc"), Path("spare"), print
+    )
 
 
 def save_in_the_spare_folder(store, state):
-    store.write_notes("run", "l3")
+    store.write_metadata("run", "l3")
     with mock.patch.object(store, "files", store.files[1:]):
         assert store.save(state)
 
@@ -39,7 +41,7 @@ def test_the_name_of_a_checkpoint_never_changes():
     """Users' paused runs lie under these names. If this fails, a default has changed or a new setting lacks one."""
     settings = {"train.lr": 0.1, "train.epochs": 3, "train.momentum": 0.9, "seed": 0, "images": "abc"}
     assert identity() == settings | {"potential._target_": "mirrorlab.PNorm", "potential.q": 3}
-    with claim("a") as store:
+    with lock_checkpoints("a") as store:
         assert store.files[0].name == "55690ec31a12ec41-0.pt"
 
 
@@ -63,30 +65,30 @@ def test_labels_and_measurements_are_no_part_of_a_runs_identity():
 )
 def test_a_checkpoint_that_is_passed_over_is_explained(changes, reason):
     for paused in (identity(), identity("other", train=Recipe(5, 5, 5), processes=2)):
-        with claim("a", paused) as store:
-            store.write_notes("run", "l3")
+        with lock_checkpoints("a", paused) as store:
+            store.write_metadata("run", "l3")
             store.save({})
-    with claim("a", identity(**changes)) as store:
+    with lock_checkpoints("a", identity(**changes)) as store:
         assert store.load() is None
-        assert store.why_passed_over("l3").endswith(f".pt is for {reason}")
-        assert store.why_passed_over("l1") is None
+        assert store.why_not_resumed("l3").endswith(f".pt is for {reason}")
+        assert store.why_not_resumed("l1") is None
 
 
 def test_identical_runs_keep_separate_checkpoints():
-    with claim("a") as first, claim("a") as second:
+    with lock_checkpoints("a") as first, lock_checkpoints("a") as second:
         assert first.files != second.files
-    with claim("a") as again:
+    with lock_checkpoints("a") as again:
         assert again.files == first.files
 
 
 def test_a_spare_checkpoint_moves_with_its_project_and_serves_no_other():
-    with claim("a") as store:
+    with lock_checkpoints("a") as store:
         save_in_the_spare_folder(store, {"steps": 7})
     shutil.copytree("a", "copy")
     for other in ("b", "copy"):
-        with claim(other) as store:
+        with lock_checkpoints(other) as store:
             assert store.load() is None
             store.discard()
     Path("a").rename("moved")
-    with claim("moved") as store:
+    with lock_checkpoints("moved") as store:
         assert store.load() == {"steps": 7}

@@ -26,6 +26,13 @@ def test_a_mean_is_printed_with_its_interval_if_it_has_one():
     assert mean_text([-1e-9, -2e-9], "+.2f") == "+0.00 (+0.00 to +0.00)"
 
 
+def test_seven_potentials_of_your_own_get_different_colours_and_keep_them():
+    names = [f"own{number}" for number in range(7)]
+    colours = [*map(drawing.colour, names)]
+    assert len({*colours, drawing.colour("l1")}) == 8
+    assert [*map(drawing.colour, reversed(names))] == colours[::-1]
+
+
 def test_no_potential_gets_a_colour_that_is_kept_for_other_things():
     taken = {drawing.colour(name) for name in ("l1", "l2", "l3", "linf", *map(str, range(200)))}
     assert not taken & {drawing.BLACK, drawing.BROWN, drawing.GREY, drawing.FAILURE}

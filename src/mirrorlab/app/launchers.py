@@ -109,7 +109,7 @@ def in_worker() -> bool:
 def job_slot(folder: Path, device: str) -> Iterator[str]:
     """Take this job's share of the cores, and yield its device. Jobs get GPUs in the order that these come free."""
     if in_worker():
-        # For good, because a worker that dies between two cells takes the others with it.
+        # For the rest of this process, because joblib kills every worker if one dies between two cells.
         _until_the_end.enter_context(signals.deferred())
     if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
         torch.set_num_threads(min(torch.get_num_threads(), int(cores)))

@@ -33,7 +33,7 @@ def in_background[T](work: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """Do `work` in another process, which ends with the block. Yields a function that waits for the result."""
     from multiprocessing import get_context
 
-    context: Any = get_context("fork" if sys.platform == "linux" else "spawn")  # a fork has the imports behind it
+    context: Any = get_context("fork" if sys.platform == "linux" else "spawn")  # a fork need not import again
     ours, theirs = context.Pipe(duplex=False)
     (process := context.Process(target=_send_result, args=(work, ours, theirs))).start()
     theirs.close()

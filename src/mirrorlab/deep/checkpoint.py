@@ -24,9 +24,9 @@ from mirrorlab.own_code import short_hash
 State = dict[str, Any]
 Identity = dict[str, Any]  # see `RunConfig.identity`
 
-# A run's files differ by these endings. They are removed in this order, so that the notes outlast the checkpoints.
-_NEWEST, _PREVIOUS, _NOTES = ".pt", ".before.pt", ".json"
-_ENDINGS = (".before.unusable", ".unusable", _PREVIOUS, _NEWEST, _NOTES)
+# A run's files differ by these endings. They are removed in this order, so that the metadata outlasts the checkpoints.
+_NEWEST, _PREVIOUS, _METADATA = ".pt", ".before.pt", ".json"
+_ENDINGS = (".before.unusable", ".unusable", _PREVIOUS, _NEWEST, _METADATA)
 DIGESTS = {
     "images": "other images",
     "model_digest": "other code of your model",
@@ -57,7 +57,7 @@ def load(path: Path) -> State:
     return state
 
 
-class Notes(BaseModel):
+class RunMetadata(BaseModel):
     """What a run that was killed needs to go on in its folder and its MLflow run, even if it has no checkpoint yet."""
 
     folder: str = ""  # the name of the run's folder
@@ -68,7 +68,7 @@ class Notes(BaseModel):
 
 
 class Checkpoints:
-    """One run's two newest checkpoints, and its notes. What its own folder can't take goes to a spare folder."""
+    """One run's two newest checkpoints, and its metadata. What its own folder can't take goes to a spare folder."""
 
     def __init__(self, file: Path, identity: Identity, spare: Path, warn: Callable[[str], None]) -> None:
         self.identity, self.warn, self._spare = identity, warn, spare
@@ -76,9 +76,9 @@ class Checkpoints:
         self._trouble = ""
         for place, ending in itertools.product(self.files, _ENDINGS):
             remove_scratch(place.with_suffix(ending))
-        self.notes = _read_notes(*self.files)
-        if self.notes.home and not Path(self.notes.home).exists():  # the project was moved, and not copied
-            _transfer(self._spare_for(Path(self.notes.home)) / file.name, self.files[1], Path.replace)
+        self.metadata = _read_metadata(*self.files)
+        if self.metadata.home and not Path(self.metadata.home).exists():  # the project was moved, and not copied
+            _transfer(self._spare_for(Path(self.metadata.home)) / file.name, self.files[1], Path.replace)
 
     def _spare_for(self, folder: Path) -> Path:
         """Each project has its own, so that none resumes from another's checkpoints or deletes them."""
@@ -94,7 +94,7 @@ class Checkpoints:
         _transfer(old, self.files[0], Path.replace)
         with suppress(OSError):
             old.with_suffix(".lock").unlink()
-        self.notes = _read_notes(*self.files)
+        self.metadata = _read_metadata(*self.files)
 
     def load(self) -> State | None:
         """The newest state that is whole and is this run's."""
@@ -117,21 +117,21 @@ class Checkpoints:
         paths = [file.with_suffix(ending) for file in self.files for ending in (_NEWEST, _PREVIOUS)]
         return sorted(filter(os.path.exists, paths), key=os.path.getmtime, reverse=True)
 
-    def why_passed_over(self, label: str, earlier: Mapping[str, Notes] | None = None) -> str | None:
+    def why_not_resumed(self, label: str, earlier: Mapping[str, RunMetadata] | None = None) -> str | None:
         """How the checkpoint that comes nearest to being this run's differs, if there is one with this `label`.
 
-        `earlier` has, by the name of a run's folder, what the notes of earlier releases lack.
+        `earlier` has, by the name of a run's folder, what the metadata of earlier releases lacks.
         """
         folders, nearest = [file.parent for file in self.files], []
         names = {path.name.partition(".")[0] + _NEWEST for folder in folders for path in folder.glob("[!.]*.pt")}
         for name in sorted(names - {self.files[0].name}):
-            notes = _read_notes(*(folder / name for folder in folders))
-            if not notes.identity and earlier:
-                notes = earlier.get(notes.folder, notes)
-            if not notes.identity:
+            metadata = _read_metadata(*(folder / name for folder in folders))
+            if not metadata.identity and earlier:
+                metadata = earlier.get(metadata.folder, metadata)
+            if not metadata.identity:
                 nearest.append((True, ["other settings, images or code of your own, under an earlier mirrorlab"], name))
-            elif notes.label == label and notes.identity != self.identity:
-                nearest.append((False, _differences(notes.identity, self.identity), name))
+            elif metadata.label == label and metadata.identity != self.identity:
+                nearest.append((False, _differences(metadata.identity, self.identity), name))
         if not nearest:
             return None
         _, differences, name = min(nearest, key=lambda each: (each[0], len(each[1])))
@@ -155,12 +155,14 @@ class Checkpoints:
         self._trouble = trouble
         return used is not None
 
-    def write_notes(self, folder: str, label: str) -> None:
+    def write_metadata(self, folder: str, label: str) -> None:
         home = str(self.files[0].parent.resolve())
-        self.notes = Notes(folder=folder, run=self.notes.run, label=label, identity=self.identity, home=home)
+        self.metadata = RunMetadata(
+            folder=folder, run=self.metadata.run, label=label, identity=self.identity, home=home
+        )
         for place in self.files:
             with suppress(OSError):
-                write_model(place.with_suffix(_NOTES), self.notes)
+                write_model(place.with_suffix(_METADATA), self.metadata)
                 return
 
     def discard(self) -> None:
@@ -171,7 +173,9 @@ class Checkpoints:
 
 
 @contextmanager
-def claim(folder: Path, identity: Identity, spare: Path, warn: Callable[[str], None]) -> Iterator[Checkpoints]:
+def lock_checkpoints(
+    folder: Path, identity: Identity, spare: Path, warn: Callable[[str], None]
+) -> Iterator[Checkpoints]:
     """The checkpoints of the run with this identity. An identical run that is still going keeps its own."""
     key = _hashed(identity)
     with first_free(folder, key) as copy:
@@ -196,16 +200,16 @@ def _hashed(value: object) -> str:
     return short_hash(json.dumps(value, sort_keys=True).encode())
 
 
-def _read_notes(*places: Path) -> Notes:
+def _read_metadata(*places: Path) -> RunMetadata:
     for place in places:
         with suppress(InputError):
-            return read_model(place.with_suffix(_NOTES), Notes)
-    return Notes()
+            return read_model(place.with_suffix(_METADATA), RunMetadata)
+    return RunMetadata()
 
 
 def _transfer(source: Path, target: Path, how: Callable[[Path, Path], object]) -> None:
-    """Move or copy a run's files. The notes go first, so that a kill part way leaves no checkpoint without them."""
-    for ending in (_NOTES, _NEWEST, _PREVIOUS):
+    """Move or copy a run's files. The metadata goes first, so that a kill leaves no checkpoint without it."""
+    for ending in (_METADATA, _NEWEST, _PREVIOUS):
         if source.with_suffix(ending).exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             how(source.with_suffix(ending), target.with_suffix(ending))

@@ -1,8 +1,8 @@
 """What to train, as the commands and stages hand it to the runner. None of this needs torch."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
 from mirrorlab.deep.datasets import DataSettings
 from mirrorlab.deep.recipe import Recipe
@@ -56,7 +56,8 @@ class RunConfig(NetworkSettings):
     """One seed of a job, with the hardware that it got. Results and weights store this."""
 
     seed: int
-    device: str = "cpu"
+    # Which of a machine's GPUs a run gets is no setting: its seeds are pooled, and it resumes on any.
+    device: Annotated[str, AfterValidator(lambda name: name.partition(":")[0])] = "cpu"
     precision: str = "float32"
     compile: bool = False
     capture: bool = False  # whether the step was replayed as a CUDA graph
@@ -64,7 +65,7 @@ class RunConfig(NetworkSettings):
 
     @property
     def label(self) -> str:
-        """The method and the seed. A user would take two runs that share them for the same one."""
+        """The method and the seed. A restart is explained only against checkpoints with the same label."""
         return f"{self.method} seed={self.seed}"
 
     def identity(self, images_digest: str) -> dict[str, Any]:

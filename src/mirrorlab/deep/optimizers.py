@@ -1,4 +1,7 @@
-"""Builds the optimizer of a training run. To add one, add it here and name it in `recipe.OPTIMIZERS`."""
+"""Builds the optimizer of a training run.
+
+A new one needs a branch here, its name in `recipe.OPTIMIZERS`, and a file in conf/optimizer/.
+"""
 
 from typing import Any
 

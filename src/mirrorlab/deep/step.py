@@ -42,7 +42,7 @@ class Step:
         # torch's own optimizers read their rate on the host, so they can't be captured.
         self.rate = self.totals.new_zeros((), device=None if optimizer == "smd" else "cpu")
         self.optimizer = build_optimizer(optimizer, model, potential, recipe, self.hardware, self.rate, ramp_steps)
-        self.captures = self.hardware.capture and not potential.costly  # a decomposition makes the host wait
+        self.captures = self.hardware.capture and not potential.decomposes  # a decomposition makes the host wait
         self.compile_seconds = 0.0
         self._shape = torch.Size()  # of the batches that the step is compiled and captured for
         self._warm_ups_left = 0

@@ -26,7 +26,7 @@ from mirrorlab.outcome import DIVERGED, FITTED, STOPPED_SHORT
 from mirrorlab.own_code import user_code_errors
 from mirrorlab.potentials import Potential
 
-# Guessing costs 2.3. BatchNorm can keep an exploded network's loss finite, so infinity is too late a sign.
+# Guessing among ten classes has a loss of 2.3. BatchNorm can keep an exploded network's loss finite.
 DIVERGED_LOSS = 1e4
 # A run on a GPU can save or stop only when it synchronizes. This leaves CIFAR-10's epoch of 391 steps whole.
 MOST_QUEUED_STEPS = 400

@@ -82,7 +82,7 @@ class _Dual:
             taken = 0
             if count > _PLAIN_STEPS:
                 a, taken = self.leap(a, count)
-            # Where the bounds keep changing hands, leaps are tried less and less often.
+            # While coordinates keep reaching or leaving their bounds, leaps are tried less and less often.
             plain = min(count - taken, 2 if taken > _PLAIN_STEPS else max(2 * plain, _PLAIN_STEPS))
             for _ in range(plain):
                 a = self.step(a)

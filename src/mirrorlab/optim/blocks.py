@@ -1,4 +1,4 @@
-"""Presents parameters to the update as flat slots: a large one where it lies, and small ones joined in a bundle."""
+"""Presents parameters to the update as flat slots: a large one in place, and small ones joined in a bundle."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ class BlockSizes(NamedTuple):
 
 
 class Single:
-    """A parameter that steps where it lies: in flat pieces, or with `piece=None` in its own shape."""
+    """A parameter that is updated in place: in flat pieces, or with `piece=None` in its own shape."""
 
     def __init__(self, index: int, slot: Slot, piece: int | None) -> None:
         w = slot.weights

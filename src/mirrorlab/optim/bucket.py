@@ -43,7 +43,7 @@ class Bucket:
         self.params, first = list(slots), next(iter(slots.values()))
         self.potential, self.first_velocity = potential, first_velocity
         self.device, self.dual_dtype = first.weights.device, potential.dual_dtype(first.weights.dtype)
-        worth_compiling = not potential.costly and kernels.can_compile_for(self.device)
+        worth_compiling = not potential.decomposes and kernels.can_compile_for(self.device)
         self.fused = worth_compiling if group["fused"] is None else group["fused"]
         self.sharded = any(map(is_sharded, self.params))
         self.has_domain = type(potential).check is not Potential.check
@@ -68,9 +68,9 @@ class Bucket:
         for block in self.blocks:
             for slot, grad in block.visit(grads):
                 watch = group["watch_weights"] and dual_gives_weights(slot, rule)
-                # Looking for edits triples a step's arithmetic. A GPU has that to spare, and a CPU first asks a hash.
-                # So does a GPU under a costly potential, whose decomposition makes the host wait anyway.
-                hashing = watch and (self.potential.costly or not on_accelerator(self.device))
+                # Looking for edits triples a step's arithmetic. A GPU always looks. A CPU looks only if the weights'
+                # hash has changed, and so does a GPU where a decomposition makes the host wait anyway.
+                hashing = watch and (self.potential.decomposes or not on_accelerator(self.device))
                 if hashing:
                     watch = _hash(slot.weights) != self.hashes.get(id(slot))
                 if watch:

@@ -17,7 +17,7 @@ from mirrorlab.potentials.parametric import rebuild
 Group = dict[str, Any]
 
 
-class Described(dict[str, Any]):
+class SerializedPotential(dict[str, Any]):
     """A potential as a parameter group holds it.
 
     Frameworks save, log and compare the live groups, so it is the plain data of `describe()` and is pickled as that.
@@ -54,7 +54,7 @@ class Described(dict[str, Any]):
 
 def as_potential(setting: object, known: Iterable[Potential] = ()) -> Potential:
     """The potential that a group's setting stands for. A description is first looked for among those `known`."""
-    if isinstance(setting, Described):
+    if isinstance(setting, SerializedPotential):
         return setting.potential
     if isinstance(setting, Mapping):
         return next((psi for psi in known if psi.describe() == setting), None) or rebuild(setting)
@@ -78,7 +78,7 @@ class Geometry(NamedTuple):
         return self._asdict() | {"potential": self.potential.describe()}
 
 
-def is_idle(group: Group) -> bool:
+def has_zero_lr(group: Group) -> bool:
     """Whether the rate is 0. One that lies on a GPU is not read, as the host would have to wait for it."""
     lr = group["lr"]
     return (not isinstance(lr, Tensor) or lr.is_cpu) and bool(lr == 0)

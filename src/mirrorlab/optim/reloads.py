@@ -49,14 +49,15 @@ class ReloadDetector:
         edit = (new - old).abs()
         is_other = edit > _FAR * old.abs()
         at_origin = torch.zeros_like(is_other)
-        if self.origins is not None:  # fine-tuning moves weights little, so an edit as large as all of that is far too
+        if self.origins is not None:  # an edit as large as all of fine-tuning's change also counts as a reload
             change = (old - self.origins).abs()
             is_other |= (edit > (1 - _FAR) * change) & (change > 0)
             at_origin = (new - self.origins).abs() <= _FAR * change
             self.origins = new - (old - self.origins)  # an edit moves the origin
         vote = torch.where(is_other & (new != 0), 1, -1)  # a zero was pruned
         votes, away, edited = self._sums_by_parameter(vote, ~at_origin, edit > 0)
-        # Where few weights had changed, as in an embedding, it takes another tensor to show that the start is back.
+        # If one edited tensor equals its starting weights again, those were reloaded. That then goes for a tensor
+        # whose sample never changed too, such as an embedding.
         start_is_back = any(edits and not strays for edits, strays in zip(edited, away, strict=True))
         return [
             p

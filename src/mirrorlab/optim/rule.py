@@ -63,12 +63,12 @@ def move_dual(slot: Slot, moved: Tensor, rule: Rule) -> None:
 
 
 def adopt_edits(slot: Slot, rule: Rule) -> None:
-    """Where a weight is not the one that its dual gives, someone pruned, clamped or loaded it: believe the weight."""
+    """Where a weight is not the one that its dual gives, someone pruned, clamped or loaded it: keep the weight."""
     w, z, psi = slot.weights, slot.dual, potential_of(slot, rule)
     assert z is not None
     expected = psi.inverse(z)
     agree = _equal(expected.to(w.dtype), w)
-    if rule.potential.costly:  # a decomposition rounds differently on another device or number of threads
+    if rule.potential.decomposes:  # a decomposition rounds differently on another device or number of threads
         rounding = torch.finfo(w.dtype).eps * w.abs() + 256 * torch.finfo(z.dtype).eps * expected.abs().max()
         agree = (expected - w).abs() <= rounding
     if slot.origin is not None:  # an edit is no part of the change that training made, so it moves the origin
@@ -78,7 +78,10 @@ def adopt_edits(slot: Slot, rule: Rule) -> None:
 
 
 def dual_gives_weights(slot: Slot, rule: Rule) -> bool:
-    """False if there is no dual, or if it gives only a change that steps add to the weights. Edits then stand."""
+    """False if there is no dual, or if it gives only a change that steps add to the weights.
+
+    Edits to the weights are then kept without a check.
+    """
     return slot.dual is not None and (slot.origin is not None or not rule.from_origin)
 
 

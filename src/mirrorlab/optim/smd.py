@@ -14,7 +14,15 @@ from mirrorlab import migrations
 from mirrorlab.errors import InputError
 from mirrorlab.optim import starts
 from mirrorlab.optim.bucket import is_capturing
-from mirrorlab.optim.groups import Described, Geometry, Group, as_potential, check_parameter, check_settings, is_idle
+from mirrorlab.optim.groups import (
+    Geometry,
+    Group,
+    SerializedPotential,
+    as_potential,
+    check_parameter,
+    check_settings,
+    has_zero_lr,
+)
 from mirrorlab.optim.layout import Layout
 from mirrorlab.optim.state import FROM_THE_WEIGHTS, carry_over, forget_start, own_memory
 from mirrorlab.potentials import PNorm, Potential
@@ -28,7 +36,7 @@ EUCLIDEAN = PNorm(2)
 class SMD(Optimizer):
     """Stochastic mirror descent: z ← z − lr·∇L(w), where z = ∇ψ(w).
 
-    With `PNorm(2)` it is `torch.optim.SGD`, step for step. Every argument can be set for a parameter group.
+    With `PNorm(2)` it is `torch.optim.SGD`, step for step. All but `new` can be set for a parameter group.
 
     Args:
         params: parameters or parameter groups.
@@ -44,7 +52,7 @@ class SMD(Optimizer):
         reach: for fine-tuning. ψ then measures the change w − w₀ from the first step's weights, in units of
             `reach` times the s of `scaled`. At large q, 0.01 changes each weight by about 1% of its tensor's size.
         new: under `reach`, the layers that are not pretrained, such as a new head, as modules or by name.
-            LoRA's adapters need no mention. This alone can't be set for a group.
+            LoRA's adapters need no mention.
         dampening: as in SGD.
         maximize: as in SGD.
         watch_weights: notice when other code changes the weights between steps. With False, a step is a
@@ -79,7 +87,7 @@ class SMD(Optimizer):
     ) -> None:
         defaults = {
             "lr": DEFAULT_RATE if lr is None else lr,
-            "potential": Described(as_potential(potential)),
+            "potential": SerializedPotential(as_potential(potential)),
             "momentum": momentum,
             "nesterov": nesterov,
             "weight_decay": weight_decay,
@@ -101,7 +109,7 @@ class SMD(Optimizer):
     def _forget_layouts(self) -> None:
         self._layouts: dict[int, Layout] = {}
         self._state_seen: list[object] = []
-        self._made_while_idle: dict[int, list[tuple[Tensor, str]]] = {}  # by group: the state made at rate 0
+        self._made_at_zero_lr: dict[int, list[tuple[Tensor, str]]] = {}  # by group: the state made at rate 0
 
     def add_param_group(self, param_group: Group) -> None:
         check_settings(self.defaults | param_group)
@@ -119,12 +127,12 @@ class SMD(Optimizer):
 
     def _describe_potential(self, group: Group) -> None:
         """Users put potentials in a group, and frameworks put back the descriptions that they saved."""
-        if not isinstance(group["potential"], Described):
-            group["potential"] = Described(as_potential(group["potential"], self._known_potentials(group)))
+        if not isinstance(group["potential"], SerializedPotential):
+            group["potential"] = SerializedPotential(as_potential(group["potential"], self._known_potentials(group)))
 
     def _known_potentials(self, group: Group) -> Iterable[Potential]:
         """Those that a description may mean, the likeliest first."""
-        if isinstance(group["potential"], Described | Potential):
+        if isinstance(group["potential"], SerializedPotential | Potential):
             yield as_potential(group["potential"])
         yield from (self._geometries[p].potential for p in group["params"][:1] if p in self._geometries)
         yield as_potential(self.defaults["potential"])
@@ -180,8 +188,8 @@ class SMD(Optimizer):
         """Forget what was taken from weights that have since been replaced, and any layout of other tensors."""
         # Checkpointing tools create state with a step at rate 0, often before the weights are loaded.
         for index, group in enumerate(self.param_groups):
-            if index in self._made_while_idle and not is_idle(group):
-                for p, name in self._made_while_idle.pop(index):
+            if index in self._made_at_zero_lr and not has_zero_lr(group):
+                for p, name in self._made_at_zero_lr.pop(index):
                     self.state[p].pop(name, None)
         for index, layout in list(self._layouts.items()):
             if moved := layout.has_moved():
@@ -210,9 +218,9 @@ class SMD(Optimizer):
             if p in self.state and p not in stepping:
                 own_memory(self.state[p])
 
-        if is_idle(group):
+        if has_zero_lr(group):
             made = [(p, key) for p in params for key in FROM_THE_WEIGHTS if key not in self.state[p]]
-            self._made_while_idle.setdefault(index, []).extend(made)
+            self._made_at_zero_lr.setdefault(index, []).extend(made)
         else:
             self._check_start(group, params)
         if geometry.scaled and (unscaled := [p for p in params if "scale" not in self.state[p]]):
@@ -279,7 +287,7 @@ class SMD(Optimizer):
                         if isinstance(value, Tensor):
                             self.state[p][name] = value.to(self.state[p].get(name, p).device, copy=True)
 
-        # As hooks that are nearest to torch's own loading, they leave the first and the last word to a user's hooks.
+        # A user's pre-hooks run before ours, and their post-hooks after.
         with self.register_load_state_dict_pre_hook(upgrade), self.register_load_state_dict_post_hook(complete, True):
             super().load_state_dict(state_dict)
 
@@ -288,7 +296,7 @@ class SMD(Optimizer):
             raise InputError(f"the saved state is neither SMD's nor SGD's: its settings are {', '.join(saved)}")
         known = list(self._known_potentials(current))
         group: Group = current | saved | {"fused": current["fused"], "format": STATE_FORMAT}
-        group["potential"] = Described(as_potential(group["potential"], known))
+        group["potential"] = SerializedPotential(as_potential(group["potential"], known))
         if "duals_under" in group:
             group["duals_under"] = Geometry.of(group["duals_under"], known)
         return group

@@ -70,7 +70,7 @@ class SparseSMD(Mirrored):
         **settings: Any,
     ) -> None:
         self._sparse_defaults = {"sparsity": sparsity, "ramp_steps": ramp_steps, "channels": channels, "steps": 0}
-        # Each tensor's threshold is its scale. So the potential never changes, and a compiled step stays valid.
+        # The threshold is stored as each tensor's "scale", so the potential never changes and nothing is recompiled.
         self._unit = PowerThreshold(1.0, p)
         settings |= {} if lr is None else {"lr": lr}
         super().__init__(params, self._potential(channels), optimizer, scaled="always", **settings)
@@ -102,7 +102,7 @@ class SparseSMD(Mirrored):
             raise RuntimeError("SparseSMD counts the zeros at every step, which a CUDA graph can't replay")
         self._descend(layouts)
         # A tensor that has only had a rate of 0 is frozen, or is being prepared by a checkpointing tool.
-        spared = self._new | {p for made in self._made_while_idle.values() for p, name in made if name == "dual"}
+        spared = self._new | {p for made in self._made_at_zero_lr.values() for p, name in made if name == "dual"}
         pools: dict[Goal, list[tuple[Bucket, Group]]] = defaultdict(list)
         for group, layout in zip(self.param_groups, layouts, strict=True):
             group["steps"] += 1

@@ -119,7 +119,7 @@ def check_default_rate(p: Tensor, potential: Potential) -> None:
     """The default rate is SGD's. A plain potential can turn it into steps that are far larger than the weights."""
     psi = potential.for_shape(p.shape)
     size = _size(p)
-    if p.ndim < 2 or not size:  # whether a bias happens to start small must not decide
+    if p.ndim < 2 or not size:  # a bias that happens to start small must not cause a refusal
         size = max(size, ZERO_BIAS_SIZE)
     if (gain := step_gain(psi, psi.size_factor(p.shape) * size)) > _LARGEST_GAIN:
         raise InputError(

@@ -32,7 +32,7 @@ class Potential(ABC):
     exact_zeros: bool = False
     """True if a whole range of duals gives the weight 0, so that `mirror` can't tell where such a weight stands."""
 
-    costly: bool = False
+    decomposes: bool = False
     """True if the maps decompose a matrix. A step then applies only one, and allows for its rounding error."""
 
     @abstractmethod

@@ -34,7 +34,7 @@ class Spectral(MatrixPotential):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_even_sum(self)
-        object.__setattr__(self, "costly", not self.euclidean)
+        object.__setattr__(self, "decomposes", not self.euclidean)
 
     def value(self, w: Tensor) -> Tensor:
         return self.potential.value(_singular_values(w))

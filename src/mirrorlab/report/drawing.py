@@ -1,7 +1,8 @@
 """What every figure shares."""
 
-import zlib
 from collections.abc import Iterable, Mapping
+from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mirrorlab.report.palette import POTENTIAL_COLOURS
 
-_SPARE_COLOURS = ("#117733", "#aa4499", "#44aa99", "#cc6677", "#6699cc", "#77bb33", "#8855ee")
+_SPARE_COLOURS = cycle(("#117733", "#aa4499", "#44aa99", "#cc6677", "#6699cc", "#77bb33", "#8855ee"))
 # For all that is not a potential, so that no reader takes it for one.
 BLACK, BROWN, GREY, FAILURE = "#1b1b1b", "#8c510a", "#949494", "#e31a1c"
 
@@ -27,9 +28,10 @@ def grid(rows: int, columns: int, height: float, width: float = 9, **sharing: An
     return figure, panels
 
 
+@cache
 def colour(potential: str) -> str:
-    """A potential's colour depends on its name alone, so it is the same in every figure and report."""
-    return POTENTIAL_COLOURS.get(potential) or _SPARE_COLOURS[zlib.crc32(potential.encode()) % len(_SPARE_COLOURS)]
+    """A built-in potential has a fixed colour. Any other gets a spare one that no name has yet, while they last."""
+    return POTENTIAL_COLOURS.get(potential) or next(_SPARE_COLOURS)
 
 
 def shade(index: int, count: int) -> str:

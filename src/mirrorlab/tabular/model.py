@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from mirrorlab import migrations
 from mirrorlab.errors import InputError
 from mirrorlab.files import read_model, write_model
 from mirrorlab.tabular.reading.numerals import Notation, Numbers
@@ -24,7 +25,7 @@ class Model(BaseModel):
     coefficients: list[list[float]]  # in the table's units: one row, or beyond two classes one for each
     intercepts: list[float]
     potential: dict[str, Any]  # as Potential.describe gives it
-    notation: Notation | None = None  # of the table that it was fitted to. Format 1 lacks it, and is otherwise the same
+    notation: Notation | None = None  # of the table that it was fitted to, if that is known
 
     def model_post_init(self, _: object) -> None:
         rows = len(self.classes) if len(self.classes) > 2 else 1
@@ -49,7 +50,7 @@ class Model(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return read_model(path, cls, version=_FORMAT, upgrade=lambda fields, _: fields)
+        return read_model(path, cls, version=_FORMAT, upgrade=migrations.linear_model)
 
 
 def predictions(scores: Numbers, classes: list[str]) -> NDArray[Any]:

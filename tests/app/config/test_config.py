@@ -87,6 +87,7 @@ def test_a_potential_needs_no_file(tmp_path, monkeypatch):
     (tmp_path / "fileless.py").write_text("from mirrorlab import PNorm\nclass Own(PNorm): ...")
     for settings in (
         compose(["potential=fileless.Own", "+potential.q=3"]).potential,
+        compose(["potential=fileless.Own", "potential.q=3"]).potential,
         compose_potential("fileless.Own", ["potential.q=3"]),
     ):
         assert (type(settings.build()).__name__, settings.build().q) == ("Own", 3)

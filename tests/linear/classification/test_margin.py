@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from mirrorlab import Entropy, PNorm
+from mirrorlab import Entropy, PNorm, PowerThreshold
 from mirrorlab.errors import InputError
 from mirrorlab.linear import classify, max_margin, normalized_margin
 
@@ -70,6 +70,14 @@ def test_other_potentials_end_at_the_least_psi_for_their_margin(name):
     run = classify(X, y, POTENTIALS[name])
     assert run.converged
     assert distance(run.w, max_margin(X, y, POTENTIALS[name], at=(y * (X @ run.w)).min()).w) < 2e-3
+
+
+@pytest.mark.parametrize("psi", [PowerThreshold(1.0, p=1), PowerThreshold(1.0, p=2), PowerThreshold(0.1)], ids=str)
+def test_classify_converges_under_other_potentials_with_exact_zeros(psi):
+    X, y = separable(30, 100)
+    run = classify(X, y, psi)
+    assert run.converged
+    assert distance(run.w, max_margin(X, y, psi, at=(y * (X @ run.w)).min()).w) < 2e-3
 
 
 @pytest.mark.parametrize("q", [1.1, 2])

@@ -1,4 +1,4 @@
-"""`mirrorlab fit` and `mirrorlab predict`. Values are literal, since Hydra would trip over paths and column names."""
+"""`mirrorlab fit` and `mirrorlab predict`. Values are literal, since Hydra would misread paths and column names."""
 
 import difflib
 from collections.abc import Sequence

@@ -5,8 +5,8 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from mirrorlab.app.config import config_errors
-from mirrorlab.app.config.studies import study_job, with_study_files
-from mirrorlab.app.paths import CHECKOUT, HOME, RUNS, new_folder, study_names
+from mirrorlab.app.config.studies import require_known, study_job, with_study_files
+from mirrorlab.app.paths import HOME, RUNS, new_folder, study_names
 from mirrorlab.errors import InputError, require
 from mirrorlab.files import read_model
 from mirrorlab.findings import AnyStudyResult
@@ -16,10 +16,8 @@ from mirrorlab.studies.sections import study_section
 
 
 def study(name: str, overrides: list[str], redraw: Path | None) -> None:
-    names, overrides = study_names(), [word.removeprefix(f"studies.{name}.") for word in overrides]
-    if name not in names:
-        advice = "" if CHECKOUT else ". To add your own, install the clone with `pip install -e .`"
-        raise InputError(f"unknown study {name!r}: choose from {', '.join(names)}{advice}")
+    require_known([name], study_names())
+    overrides = [word.removeprefix(f"studies.{name}.") for word in overrides]
     if redraw and overrides:
         raise InputError(f"--redraw runs nothing, so it can't change {overrides[0]}")
     _report(name, redraw or _run(name, overrides))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mirrorlab import migrations
 from mirrorlab.deep.result import RESULT_FILE, STARTED_FILE, Result
 from mirrorlab.errors import InputError
 from mirrorlab.files import flattened
@@ -41,7 +42,7 @@ class RunGroup:
 
 
 @dataclass
-class Comparison:
+class FoundRuns:
     groups: list[RunGroup] = field(default_factory=list)
     problems: list[FailedRun] = field(default_factory=list)
 
@@ -53,9 +54,9 @@ class Comparison:
         return sorted((key for key in keys if _distinct(self.groups, [key]) > 1), key=ranks.__getitem__)
 
 
-def collect(paths: Sequence[Path]) -> Comparison:
+def collect(paths: Sequence[Path]) -> FoundRuns:
     """Copies of a result count once. Of several results for one seed, the newest counts and the rest are listed."""
-    found, unique = Comparison(), dict[str, tuple[Path, Result]]()
+    found, unique = FoundRuns(), dict[str, tuple[Path, Result]]()
     for file in sorted(_files(paths, found.problems), key=lambda file: (len(file.parts), file)):
         try:
             run = Result.read(file)
@@ -111,7 +112,7 @@ def _files(paths: Sequence[Path], problems: list[FailedRun]) -> Iterator[Path]:
             inner[:] = sorted(name for name in inner if not name.startswith("."))
             if RESULT_FILE in names:
                 yield Path(folder, RESULT_FILE)
-            elif {STARTED_FILE, "weights.pt", "weights.safetensors"} & set(names):
+            elif {STARTED_FILE, migrations.OLD_WEIGHTS_FILE, "weights.safetensors"} & set(names):
                 problems.append(FailedRun(Path(folder), UNFINISHED, "no result yet: it is running, or was stopped"))
 
 
@@ -123,8 +124,7 @@ def _settings(run: Result) -> dict[str, object]:
         for key, value in flattened(config)
     }
     flat |= run.model_dump(include={"data", "data_hash", "held_out", "precision"})
-    # A sweep spreads its seeds over a machine's GPUs.
-    flat |= {"potential": run.config.potential.label(), "device": run.config.device.partition(":")[0]}
+    flat["potential"] = run.config.potential.label()
     return {key: value for key, value in flat.items() if key not in _NOT_SETTINGS}
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from mirrorlab.app.comparison.groups import Comparison, RunGroup, shown
+from mirrorlab.app.comparison.groups import FoundRuns, RunGroup, shown
 from mirrorlab.outcome import FITTED
 from mirrorlab.report.cells import MISSING
 from mirrorlab.report.drawing import grid
@@ -17,7 +17,7 @@ EXPORTS += [f"tables/{name}.{kind}" for name in ("runs", "problems", "groups", "
 _MOST_ROWS = 40  # more groups than this can't be told apart in a figure
 
 
-def sections(found: Comparison) -> list[Section]:
+def sections(found: FoundRuns) -> list[Section]:
     made = []
     if found.groups:
         parts: list[Part] = [Notice("Read this first", cautions(found)), table_of(found.groups)]
@@ -34,7 +34,7 @@ def sections(found: Comparison) -> list[Section]:
     return [*made, _settings(found)] if found.groups else made
 
 
-def cautions(found: Comparison) -> list[str]:
+def cautions(found: FoundRuns) -> list[str]:
     """What the settings alone don't show."""
     return [
         f"{group.name} pools runs of different code: {', '.join(versions)}."
@@ -69,7 +69,7 @@ def _finding(groups: Sequence[RunGroup]) -> str:
     return " ".join(sentences) or "Every run diverged."
 
 
-def _settings(found: Comparison) -> Section:
+def _settings(found: FoundRuns) -> Section:
     keys, groups = found.differing, found.groups
     shared = [[key, shown(value)] for key, value in sorted(groups[0].settings.items()) if key not in keys]
     rows = [
@@ -107,7 +107,7 @@ def _accuracies(groups: dict[str, Runs]) -> Plate:
     return Plate("accuracy", figure, caption)
 
 
-def summarize(found: Comparison) -> dict[str, object]:
+def summarize(found: FoundRuns) -> dict[str, object]:
     """The content of runs.json."""
     return {"groups": [_summary(group) for group in found.groups], "problems": found.problems}
 

@@ -59,8 +59,10 @@ def register(overrides: Sequence[str]) -> None:
     store.store("auto", {"defaults": [{"/study@_global_": "${study_here:}"}]}, group="study")
     store.store("schema", _defaults())
     store.store("params", params)
+    # A class has no file to list its keys, and Hydra overrides only keys that exist.
+    keys = {found[1]: None for word in overrides if (found := re.match(r"potential\.(\w+)=", word))}
     for path in CLASS_PATH.findall(" ".join(word for word in overrides if word.startswith("potential="))):
-        store.store(path, class_file(path), group="potential")
+        store.store(path, keys | class_file(path), group="potential")
 
 
 def _defaults() -> dict[str, Any]:
@@ -94,6 +96,7 @@ def config_errors() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         choices = ", ".join(sorted([file.stem for file in (CONF / group).glob("*.yaml")] or error.options or []))
+        choices += ", or module.Class" * (group == "potential")
         raise InputError(f"unknown {group} {name!r}: choose from {choices}") from error
     except yaml.YAMLError as error:
         raise InputError(" ".join(str(error).split())) from error

@@ -1,13 +1,13 @@
 """From the files in conf/studies/ to the jobs that run them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib import import_module
 from typing import Annotated, Any
 
 from omegaconf import OmegaConf
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
-from mirrorlab.app.paths import STUDIES, study_names
+from mirrorlab.app.paths import CHECKOUT, STUDIES, study_names
 from mirrorlab.app.potentials import compose_potential
 from mirrorlab.errors import InputError, require, validated
 from mirrorlab.findings import StudyJob
@@ -20,11 +20,16 @@ class _StudyFile(BaseModel, extra="allow"):
     repeats: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
 
 
+def require_known(studies: Iterable[str], known: Collection[str]) -> None:
+    if unknown := sorted(set(studies) - set(known)):
+        advice = "" if CHECKOUT else ". To add your own, install the clone with `pip install -e .`"
+        raise InputError(f"unknown study {unknown[0]!r}: choose from {', '.join(known)}{advice}")
+
+
 def with_study_files(chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Each study that params.yaml names, with the values of its file under those that params.yaml gives."""
     require(isinstance(chosen, dict), "studies", chosen, "names, each with {} or the values to change")
-    if unknown := sorted(chosen.keys() - study_names()):
-        raise InputError(f"unknown study {unknown[0]!r} under studies: choose from {', '.join(study_names())}")
+    require_known(chosen, study_names())
     files = {name: OmegaConf.merge(OmegaConf.load(STUDIES / f"{name}.yaml"), own) for name, own in chosen.items()}
     return {name: OmegaConf.to_container(values) for name, values in files.items()}
 

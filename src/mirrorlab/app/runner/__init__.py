@@ -15,7 +15,7 @@ import torch
 from mirrorlab.app import signals
 from mirrorlab.app.console import warn
 from mirrorlab.app.runner.recorded_run import RecordedRun
-from mirrorlab.app.runner.resuming import claim, resumed, run_configs
+from mirrorlab.app.runner.resuming import lock_checkpoints, resumed, run_configs
 from mirrorlab.app.signals import Paused
 from mirrorlab.deep import processes
 from mirrorlab.deep.datasets.images import ImageSet
@@ -50,8 +50,10 @@ def run_jobs(
     planned = [(config, Hardware.for_job(job)) for job in jobs for config in run_configs(job)]
     processes.join(Hardware.for_job(jobs[0]).device)
     results: dict[Path, Result] = {}
-    with signals.deferred(), ExitStack() as claims:
-        stores = [None if processes.rank() else claim(config, images, checkpoints, claims) for config, _ in planned]
+    with signals.deferred(), ExitStack() as locks:
+        stores = [
+            None if processes.rank() else lock_checkpoints(config, images, checkpoints, locks) for config, _ in planned
+        ]
         waiting = list(zip(planned, stores, strict=True))
         while waiting:
             group, waiting = waiting[: pacing.together], waiting[pacing.together :]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mirrorlab.app.console import progress_bar, say, warn
-from mirrorlab.app.runner.resuming import earlier_notes
+from mirrorlab.app.runner.resuming import earlier_metadata
 from mirrorlab.app.version import code_version
 from mirrorlab.deep import weights
 from mirrorlab.deep.analysis import summarize
@@ -38,15 +38,15 @@ class RecordedRun:
         self.saved_steps, self.saved_at, self.shown_epochs = training.progress.steps, time.monotonic(), 0
         if self.saved_steps:
             say(f"{self.name}: resuming at step {self.saved_steps}")
-        elif reason := store.why_passed_over(config.label, earlier_notes(store, folder.parent)):
+        elif reason := store.why_not_resumed(config.label, earlier_metadata(store, folder.parent)):
             say(f"{self.name}: starting at step 0, because {reason}")
 
         # A killed attempt leaves a folder and a RUNNING run in MLflow, which this one goes on with.
-        self.folder = folder.with_name(Path(store.notes.folder).name or folder.name)
+        self.folder = folder.with_name(Path(store.metadata.folder).name or folder.name)
         if self.folder != folder:
             with suppress(OSError):
                 folder.rmdir()
-        store.write_notes(self.folder.name, config.label)
+        store.write_metadata(self.folder.name, config.label)
         with suppress(OSError):  # `finish` deals with a folder that can't be written
             write_model(self.folder / STARTED_FILE, Started(config=config))
 
@@ -61,7 +61,7 @@ class RecordedRun:
             tags["potential"] = config.potential.name
         else:  # or grouping by potential would count this run under l2
             del settings["potential"]
-        return tracker.run(self.name, settings, tags, self.store.notes.run)
+        return tracker.run(self.name, settings, tags, self.store.metadata.run)
 
     def show(self) -> None:
         progress = self.training.progress
@@ -94,7 +94,7 @@ class RecordedRun:
         return result
 
     def _write_or_wait(self, result: Result) -> None:
-        """The process does not end while it holds the only copy of the work."""
+        """Retry until the result or a checkpoint is on disk, so that the trained network is not lost."""
         warned = False
         while True:
             try:

@@ -9,7 +9,7 @@ from mirrorlab.app.console import warn
 from mirrorlab.app.paths import RUNS, spare_checkpoints
 from mirrorlab.app.potentials import build
 from mirrorlab.deep import checkpoint, processes
-from mirrorlab.deep.checkpoint import Checkpoints, Notes
+from mirrorlab.deep.checkpoint import Checkpoints, RunMetadata
 from mirrorlab.deep.datasets.images import ImageSet
 from mirrorlab.deep.hardware import Hardware
 from mirrorlab.deep.job import NetworkJob, RunConfig
@@ -19,19 +19,16 @@ from mirrorlab.deep.training import Training
 
 
 def run_configs(job: NetworkJob) -> list[RunConfig]:
-    hardware = Hardware.for_job(job)
-    settings = {key: value for key, value in job if key != "seeds"} | asdict(hardware)
-    # Which of a machine's GPUs a run gets is no setting: its seeds are pooled, and it resumes on any.
-    settings["device"] = hardware.device.partition(":")[0]
+    settings = {key: value for key, value in job if key != "seeds"} | asdict(Hardware.for_job(job))
     # The job has digests too, but a user's files may have been edited since it was written.
     settings["model_digest"] = source_digest(job.model)
     settings["potential"] = job.potential.with_source_hash()
     return [RunConfig(**settings, seed=seed) for seed in job.seeds]
 
 
-def claim(config: RunConfig, images: ImageSet, folder: Path, claims: ExitStack) -> Checkpoints:
+def lock_checkpoints(config: RunConfig, images: ImageSet, folder: Path, locks: ExitStack) -> Checkpoints:
     identity = config.identity(images.digest)
-    store = claims.enter_context(checkpoint.claim(folder, identity, spare_checkpoints(), warn))
+    store = locks.enter_context(checkpoint.lock_checkpoints(folder, identity, spare_checkpoints(), warn))
     unfinished = [each.model_dump(mode="json") for each in unfinished_runs(RUNS).values()]
     for key in migrations.checkpoint_keys(config.model_dump(mode="json"), identity, folder, unfinished):
         store.take_over(key)
@@ -43,23 +40,23 @@ def resumed(config: RunConfig, store: Checkpoints | None, images: ImageSet, hard
     training = Training(potential, config.train, images, config.seed, hardware, config.optimizer, config.model)
     if state := processes.broadcast(store.load() if store else None):
         if store:
-            store.notes.run = migrations.tracked_run(state) or store.notes.run
+            store.metadata.run = migrations.tracked_run(state) or store.metadata.run
         if state["training"]:
             training.load_state_dict(state["training"])
     return training
 
 
-def earlier_notes(store: Checkpoints, parent: Path) -> dict[str, Notes]:
-    """Notes for the runs that 0.2.0 paused with other settings than `store`'s, made from their folders in `parent`.
+def earlier_metadata(store: Checkpoints, parent: Path) -> dict[str, RunMetadata]:
+    """Metadata for the runs that 0.2.0 paused with other settings than `store`'s, made from their folders in `parent`.
 
     Their hashes of images and code can't be compared with today's, so they count as equal.
     """
     digests = {key: value for key, value in store.identity.items() if key in checkpoint.DIGESTS}
     found = {
-        name: Notes(label=other.label, identity=other.identity("") | digests)
+        name: RunMetadata(label=other.label, identity=other.identity("") | digests)
         for name, other in unfinished_runs(parent).items()
     }
-    return {name: notes for name, notes in found.items() if notes.identity != store.identity}
+    return {name: metadata for name, metadata in found.items() if metadata.identity != store.identity}
 
 
 def is_result_of(result: Result, job: NetworkJob, images: ImageSet, written: float = 0) -> bool:
@@ -67,13 +64,12 @@ def is_result_of(result: Result, job: NetworkJob, images: ImageSet, written: flo
     [config], digest = run_configs(job), images.with_validation(job.train.validation).digest
     older, edited = migrations.with_digests_of_0_2_0(config.model_dump())
     wanted = [config, RunConfig(**older)] if edited <= written else [config]
-    found = result.config.model_copy(update={"device": result.config.device.partition(":")[0]})
-    same_training = found.identity(result.data_hash) in [each.identity(digest) for each in wanted]
-    return same_training and found.prune_percents == config.prune_percents
+    same_training = result.config.identity(result.data_hash) in [each.identity(digest) for each in wanted]
+    return same_training and result.config.prune_percents == config.prune_percents
 
 
 def discard_checkpoints(job: NetworkJob, images: ImageSet, folder: Path) -> None:
     """Remove what `run_jobs` left with `keep`."""
-    with ExitStack() as claims:
+    with ExitStack() as locks:
         for config in run_configs(job):
-            claim(config, images, folder, claims).discard()
+            lock_checkpoints(config, images, folder, locks).discard()

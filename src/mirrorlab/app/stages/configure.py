@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mirrorlab.app.config import compose
 from mirrorlab.app.config.settings import Settings
-from mirrorlab.app.config.studies import study_job
+from mirrorlab.app.config.studies import require_known, study_job
 from mirrorlab.app.paths import HOME, PipelinePaths
 from mirrorlab.app.stages import Chosen
 from mirrorlab.app.stages.generate import SyntheticJob
@@ -68,8 +68,7 @@ def resolve(overrides: Sequence[str], command: str) -> Pipeline:
             raise InputError(f"{override} is for one run. Choose the optimizers with optimizers=[adam]")
     overrides, only = _without_choice_of_studies(overrides)
     base = compose(overrides)
-    if unknown := sorted({*(only or ())} - base.studies.keys()):
-        raise InputError(f"unknown study {unknown[0]!r}: choose from {', '.join(base.studies)}")
+    require_known(only or (), base.studies)
     require("smd" not in base.optimizers, "optimizers", base.optimizers, "others than smd, which the potentials use")
     print(base.announcement(command), flush=True)
     if base.data.name == "cifar10" and Hardware.choose(base.device).is_cuda:

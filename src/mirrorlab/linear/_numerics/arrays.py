@@ -63,9 +63,9 @@ def check_shape(shape: tuple[int, ...], name: str, *dimensions: int) -> None:
     require(0 not in shape, f"the shape of {name}", shape, "non-empty")
 
 
-def same_kind(array: Vector, model: Array) -> Array:
-    """`array` as a tensor on `model`'s device if that is a tensor. It stays float64, as its certificate needs."""
-    return torch.from_numpy(array).to(model.device) if isinstance(model, torch.Tensor) else array
+def same_kind(array: Vector, like: Array) -> Array:
+    """`array` as a tensor on `like`'s device if that is a tensor. It stays float64, as its certificate needs."""
+    return torch.from_numpy(array).to(like.device) if isinstance(like, torch.Tensor) else array
 
 
 def norm(values: Vector) -> float:

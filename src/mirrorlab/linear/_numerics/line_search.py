@@ -1,4 +1,4 @@
-"""How far a mirror step should go."""
+"""The line search for the length of a mirror step."""
 
 import math
 from collections.abc import Callable

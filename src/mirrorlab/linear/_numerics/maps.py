@@ -79,18 +79,20 @@ class Maps:
             return Curvature.of_slopes(1 / (1 / self.slopes(z) + flatness))
         return Curvature(self.shape, partial(self._jacobian_times, z))
 
-    def secant(self, w: Vector, z: Vector, aim: Vector, rounding: float) -> Curvature:
-        """The curvature between w and the weights `aim`. A tangent overshoots wherever the inverse map is steep."""
+    def secant(self, w: Vector, z: Vector, predicted: Vector, rounding: float) -> Curvature:
+        """The curvature between w and the `predicted` weights. A tangent overshoots where the inverse map is steep."""
         if self.psi.euclidean or not self.diagonal:
             return self.tangent(z)
-        chords = (aim - w) / (self.mirror(aim) - z)
-        usable = (chords > 0) & (np.abs(aim - w) > 1e-6 * np.abs(w))
-        return Curvature.of_slopes(np.fmin(np.where(usable, chords, self.slopes(z)), np.abs(aim).max() / rounding))
+        chords = (predicted - w) / (self.mirror(predicted) - z)
+        usable = (chords > 0) & (np.abs(predicted - w) > 1e-6 * np.abs(w))
+        return Curvature.of_slopes(
+            np.fmin(np.where(usable, chords, self.slopes(z)), np.abs(predicted).max() / rounding)
+        )
 
-    def snap(self, z: Vector, aim: Vector, rounding: Vector) -> Vector:
+    def snap(self, z: Vector, predicted: Vector, rounding: Vector) -> Vector:
         """Where rounding error in z spans many w, as it does near 0 for a large q, the z of the weight aimed at."""
-        aimed = self.mirror(aim)
-        return np.where(np.abs(aimed - z) < rounding, aimed, z)
+        predicted_dual = self.mirror(predicted)
+        return np.where(np.abs(predicted_dual - z) < rounding, predicted_dual, z)
 
     def start(self, w0: Array | None) -> tuple[Vector, Vector]:
         """The first weights and their dual point. None stands for argmin ψ."""

@@ -54,16 +54,14 @@ class RowSpace:
         """Well-conditioned columns that span those of X."""
         return np.linalg.qr(self.loadings)[0]
 
-    def slack_gram(self, softness: Vector) -> Vector:
-        """whitener · diag(softness) · whitenerᵀ."""
-        return weighted_gram(self.whitener, softness)
+    def slack_gram(self, ridge: Vector) -> Vector:
+        """whitener · diag(ridge) · whitenerᵀ."""
+        return weighted_gram(self.whitener, ridge)
 
-    def newton_solver(
-        self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None
-    ) -> Solver | None:
+    def newton_solver(self, curvature: Curvature, damping: float = 0.0, ridge: Vector | None = None) -> Solver | None:
         """The inverse of basis · (curvature + damping) · basisᵀ + `slack_gram`. None if that is singular."""
         rank = self.basis.shape[0]
-        added = damping * np.eye(rank) + (0 if softness is None else self.slack_gram(softness))
+        added = damping * np.eye(rank) + (0 if ridge is None else self.slack_gram(ridge))
         if curvature.identity:
             return cholesky_solver(np.eye(rank) + added)
         if len(curvature.shape) == 1:

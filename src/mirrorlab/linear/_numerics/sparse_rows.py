@@ -49,11 +49,11 @@ class TallSparseRows(RowSpace):
     def column_space(self) -> Matrix:
         return self._left
 
-    def slack_gram(self, softness: Vector) -> Vector:
-        if not np.ptp(softness):
-            return softness[0] * (self._mix @ self._mix.T)
+    def slack_gram(self, ridge: Vector) -> Vector:
+        if not np.ptp(ridge):
+            return ridge[0] * (self._mix @ self._mix.T)
         blocks = (self._left @ self._mix[piece].T for piece in pieces(*self.whitener.shape))
-        return np.hstack([self.whitener @ (softness[:, None] * block) for block in blocks])
+        return np.hstack([self.whitener @ (ridge[:, None] * block) for block in blocks])
 
 
 def _sparse_svd(X: Matrix, used: NDArray[np.bool_]) -> tuple[Matrix, Vector, Vector]:
@@ -119,12 +119,12 @@ class WideSparseRows(RowSpace):
     def multipliers(self, vector: Vector) -> Vector:
         return self.whitener @ least_squares(self.basis.T, vector)[0]
 
-    def newton_solver(self, curvature: Curvature, damping: float = 0.0, softness: Vector | None = None) -> Solver:
-        softness = np.zeros(len(self._lengths)) if softness is None else softness
+    def newton_solver(self, curvature: Curvature, damping: float = 0.0, ridge: Vector | None = None) -> Solver:
+        ridge = np.zeros(len(self._lengths)) if ridge is None else ridge
         slopes = np.ones(self._X.shape[1]) if curvature.identity else curvature.slopes
         if slopes is None or slopes.ndim > 1:
-            return self._iterative_solver(curvature, sparse.diags_array(damping + softness / self._lengths**2))
-        solver = NewtonSolver(self._system, Curvature.of_slopes(slopes + damping), softness)
+            return self._iterative_solver(curvature, sparse.diags_array(damping + ridge / self._lengths**2))
+        solver = NewtonSolver(self._system, Curvature.of_slopes(slopes + damping), ridge)
         return _by_column(lambda residual: self._lengths * solver.solve(self._lengths * residual).v)
 
 

@@ -61,12 +61,12 @@ def epoch(samples: int, batch_size: int, random: np.random.Generator) -> list[In
 
 
 class Recorder:
-    """Counts the steps of a run, keeps them if asked, and shows them to the callback in `model`'s kind of array."""
+    """Counts the steps of a run, keeps them if asked, and shows them to the callback in `like`'s kind of array."""
 
-    def __init__(self, start: Iterate, record: bool | int, callback: Callback | None, model: Array) -> None:
+    def __init__(self, start: Iterate, record: bool | int, callback: Callback | None, like: Array) -> None:
         require(record >= 0 and record == int(record), "record", record, "True, False or a number of steps")
         self.last, self.count = Step(start, np.arange(0), 0.0), 0
-        self._stride, self._callback, self._model = int(record), callback, model
+        self._stride, self._callback, self._like = int(record), callback, like
         self._kept = {0: self.last}
 
     def follow(self, steps: Steps, max_iter: int) -> str:
@@ -88,7 +88,7 @@ class Recorder:
             if len(self._kept) > min(_MOST_WEIGHTS // max(w.size, len(step.samples)), _MOST_STEPS):
                 self._stride *= 2
                 self._kept = {count: kept for count, kept in self._kept.items() if count % self._stride == 0}
-        return self._callback is not None and bool(self._callback(self.count, same_kind(w.copy(), self._model)))
+        return self._callback is not None and bool(self._callback(self.count, same_kind(w.copy(), self._like)))
 
     def path(self, loss: Callable[[Vector], float]) -> Path | None:
         if not self._stride:
@@ -96,5 +96,5 @@ class Recorder:
         kept = self._kept | {self.count: self.last}
         points, samples, rates = zip(*kept.values(), strict=True)
         columns = ([loss(point.w) for point in points], [point.w for point in points], [point.z for point in points])
-        losses, weights, duals = (same_kind(np.array(column), self._model) for column in columns)
+        losses, weights, duals = (same_kind(np.array(column), self._like) for column in columns)
         return Path(list(kept), losses, weights, duals, list(samples[1:]), list(rates[1:]))

@@ -22,12 +22,12 @@ def active_set(problem: MarginProblem, max_iter: int) -> Outcome | None:
     if not problem.maps.psi.euclidean or len(system.in_border):
         return None
     w, b, alpha, scores = np.zeros(problem.maps.shape), np.zeros(E.shape[1]), np.zeros(len(y)), np.zeros(len(y))
-    held, accuracy, errors = np.ones(len(y), bool), _ROUGH, [math.inf] * 3
+    active, accuracy, errors = np.ones(len(y), bool), _ROUGH, [math.inf] * 3
     for rounds in range(1, min(_ROUNDS, max_iter) + 1):
-        # A sample that is not held gets an equation so soft that its multiplier stays 0.
-        solver = NewtonSolver(system, problem.maps.tangent(w), np.where(held, problem.softness, 1e150), accuracy)
-        change, _, db = solver.solve(y * (problem.at - scores) * held)
-        alpha, b = alpha + y * change * held, b + db
+        # A sample that is not active gets so large a ridge that its multiplier stays 0.
+        solver = NewtonSolver(system, problem.maps.tangent(w), np.where(active, problem.ridge, 1e150), accuracy)
+        change, _, db = solver.solve(y * (problem.at - scores) * active)
+        alpha, b = alpha + y * change * active, b + db
         kept = alpha > 0
         alpha = np.where(kept, alpha, 0)
         alpha -= y * kept * (E @ ((y * alpha) @ E / (kept @ E)))  # the classes must weigh the same again
@@ -38,6 +38,6 @@ def active_set(problem: MarginProblem, max_iter: int) -> Outcome | None:
         if not error < max(errors[-3:]):
             return None
         errors.append(error)
-        held, last_guess = kept | (scores < problem.at), held
-        accuracy = _ROUGH if (held != last_guess).any() else max(TOLERANCE / error, 1e-6)
+        active, last_guess = kept | (scores < problem.at), active
+        accuracy = _ROUGH if (active != last_guess).any() else max(TOLERANCE / error, 1e-6)
     return None

@@ -21,7 +21,7 @@ _PATIENCE = 15
 
 
 def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
-    if not (problem.softness or problem.maps.psi.euclidean):
+    if not (problem.ridge or problem.maps.psi.euclidean):
         # Samples that no weights at all separate show it soonest under the easiest ψ.
         for done, (point, scores) in enumerate(islice(_iterates(problem.euclidean), max_iter)):
             if scores.min() > 0:
@@ -45,13 +45,13 @@ def interior_point(problem: MarginProblem, max_iter: int) -> Outcome:
 def _iterates(problem: MarginProblem) -> Iterator[tuple[PrimalDual, Vector]]:
     """Each point, with its scores."""
     point = _start(problem)
-    aim = point.w
+    predicted = point.w
     while True:
         yield point, (scores := problem.scores(point))
         if point.alpha @ scores < point.alpha.sum() * problem.at / 2:
             point = _rescaled(problem, point)
-            aim, scores = point.w, problem.scores(point)
-        point, aim = _step(problem, point, scores, aim)
+            predicted, scores = point.w, problem.scores(point)
+        point, predicted = _step(problem, point, scores, predicted)
 
 
 def _start(problem: MarginProblem) -> PrimalDual:
@@ -71,13 +71,13 @@ def _rescaled(problem: MarginProblem, point: PrimalDual) -> PrimalDual:
 
     Newton's method alone would need many steps to grow α by the factors that a narrow margin asks for.
     """
-    shares, pull = point.alpha / point.alpha.sum(), point.z / point.alpha.sum()
-    origin = dot(pull, problem.maps.inverse(0 * pull))
+    shares, signed_mean = point.alpha / point.alpha.sum(), point.z / point.alpha.sum()
+    origin = dot(signed_mean, problem.maps.inverse(0 * signed_mean))
 
     def progress(factor: float) -> tuple[float, PrimalDual]:
         z, alpha = factor * point.z, factor * point.alpha
         w = problem.maps.inverse(z)
-        reached = dot(pull, w) - origin + problem.softness * shares @ alpha
+        reached = dot(signed_mean, w) - origin + problem.ridge * shares @ alpha
         return float(reached / (problem.at - origin)), point._replace(w=w, z=z, alpha=alpha)
 
     if not (origin < problem.at and (found := search(progress, 1.0))):
@@ -86,12 +86,12 @@ def _rescaled(problem: MarginProblem, point: PrimalDual) -> PrimalDual:
     return scaled._replace(surplus=point.surplus * (norm(problem.scores(scaled)) / (norm(problem.scores(point)) or 1)))
 
 
-def _step(problem: MarginProblem, point: PrimalDual, scores: Vector, aim: Vector) -> tuple[PrimalDual, Vector]:
+def _step(problem: MarginProblem, point: PrimalDual, scores: Vector, predicted: Vector) -> tuple[PrimalDual, Vector]:
     """The next point, and the weights at which a whole step would have landed if the mirror map were straight."""
     (w, z, b, alpha, surplus), y, maps = point, problem.y, problem.maps
     # The last term damps the step where the samples on the margin are dependent. It does not move the answer.
-    diagonal = problem.softness + surplus / alpha + 1e-9 * problem.at / alpha.max()
-    curvature = maps.secant(w, z, w if problem.steep else aim, ROUNDING * float(np.abs(z).max()))
+    diagonal = problem.ridge + surplus / alpha + 1e-9 * problem.at / alpha.max()
+    curvature = maps.secant(w, z, w if problem.steep else predicted, ROUNDING * float(np.abs(z).max()))
     solver, drift = NewtonSolver(problem.system, curvature, diagonal), problem.drift(point)
     shortfall, total, gap = problem.at - scores, alpha.sum(), dot(alpha, surplus)
 
@@ -112,7 +112,7 @@ def _step(problem: MarginProblem, point: PrimalDual, scores: Vector, aim: Vector
     if problem.steep:
         landed = _onto_map(problem, w + length * dw, z + length * dz, total)
     else:
-        length, moved = _within_reach(maps, point, dw, dz, dot(d_alpha, diagonal * d_alpha), length)
+        length, moved = _shortened_step(maps, point, dw, dz, dot(d_alpha, diagonal * d_alpha), length)
         landed = moved, z + length * dz
     return PrimalDual(*landed, b + db, alpha + length * d_alpha, surplus + length * d_surplus), w + dw
 
@@ -127,7 +127,7 @@ def _onto_map(problem: MarginProblem, w: Vector, z: Vector, total: float) -> tup
     return np.where(keep_w, w, moved_w), np.where(keep_w, moved_z, z)
 
 
-def _within_reach(
+def _shortened_step(
     maps: Maps, point: PrimalDual, dw: Vector, dz: Vector, stiffness: float, most: float
 ) -> tuple[float, Vector]:
     """The step's length, cut where the dual objective would rise again, and the weights there."""

@@ -89,17 +89,17 @@ def max_margin(
 
 def _by_projections(problem: MarginProblem, max_iter: int) -> Outcome | None:
     """On very wide data nearly every sample lies on the margin, and a few projections find which. None if not."""
-    if problem.softness or not (guess := active_set(easy := problem.euclidean, 1)) or not (point := guess.point):
+    if problem.ridge or not (guess := active_set(easy := problem.euclidean, 1)) or not (point := guess.point):
         return None
     for rounds in range(1, min(_PROJECTIONS, max_iter) + 1):
         if (point := _settle_small_weights(problem, point)) is None:
             break
-        held = (scores := problem.scores(point)) < (1 + 1e-6) * problem.at
-        solver = NewtonSolver(easy.system, easy.maps.tangent(point.z), np.where(held, 0, 1e150))
-        alpha = problem.y * solver.solve(problem.X @ point.z * held).v * held
+        active = (scores := problem.scores(point)) < (1 + 1e-6) * problem.at
+        solver = NewtonSolver(easy.system, easy.maps.tangent(point.z), np.where(active, 0, 1e150))
+        alpha = problem.y * solver.solve(problem.X @ point.z * active).v * active
         point = point._replace(alpha=alpha, surplus=np.where(alpha > 0, 0, np.inf))
         if not alpha.min() < 0:  # rounding could give a tiny multiplier the wrong sign
-            error, clear = problem.error(point, scores), (alpha[held] > 1e-6 * alpha.max()).all()
+            error, clear = problem.error(point, scores), (alpha[active] > 1e-6 * alpha.max()).all()
             return Outcome(point, error, rounds) if clear and error <= _EXACT else None
     return None
 
@@ -110,17 +110,21 @@ def _settle_small_weights(problem: MarginProblem, point: PrimalDual) -> PrimalDu
     This goes to the least ψ that keeps the scores of the samples on the margin. One that blocks the way joins them.
     """
     X, E, w, b = problem.X, problem.E, point.w, point.b
-    held, free_intercept = point.surplus < _EXACT * problem.at, E.shape[1] == 1
-    while held.any():
-        rows = centred(X[held]) if free_intercept else X[held]
+    active, free_intercept = point.surplus < _EXACT * problem.at, E.shape[1] == 1
+    while active.any():
+        rows = centred(X[active]) if free_intercept else X[active]
         if not (found := project(rows, rows @ w, problem.maps.psi)).converged:
             return None
-        new_b = b + np.mean(X[held] @ (w - found.w)) * free_intercept
+        new_b = b + np.mean(X[active] @ (w - found.w)) * free_intercept
         before, after = (problem.y * (X @ each_w + E @ each_b) for each_w, each_b in ((w, b), (found.w, new_b)))
-        if not (blocking := ~held & (after < np.minimum(before, problem.at) - _EXACT * problem.at)).any():
+        if not (blocking := ~active & (after < np.minimum(before, problem.at) - _EXACT * problem.at)).any():
             return point._replace(w=found.w, z=found.z, b=new_b)
         shares = np.where(blocking, np.maximum(before - problem.at, 0) / (before - after), np.inf)
-        w, b, held = w + shares.min() * (found.w - w), b + shares.min() * (new_b - b), held | (shares == shares.min())
+        w, b, active = (
+            w + shares.min() * (found.w - w),
+            b + shares.min() * (new_b - b),
+            active | (shares == shares.min()),
+        )
     return point
 
 

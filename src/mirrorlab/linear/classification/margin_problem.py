@@ -1,6 +1,6 @@
 """The problem of the largest margin, in terms of the samples' multipliers α ≥ 0.
 
-With z = Σ αᵢyᵢxᵢ and w = ψ.inverse(z), the answer has marginᵢ + softness·αᵢ = at + sᵢ, for a surplus sᵢ ≥ 0 with
+With z = Σ αᵢyᵢxᵢ and w = ψ.inverse(z), the answer has marginᵢ + ridge·αᵢ = at + sᵢ, for a surplus sᵢ ≥ 0 with
 αᵢsᵢ = 0. The left side is the sample's score. With an intercept, the two classes' multipliers have equal sums.
 """
 
@@ -37,13 +37,13 @@ class Outcome(NamedTuple):
 class MarginProblem:
     """`E` has a column for each intercept, with a 1 for each sample that it applies to."""
 
-    def __init__(self, X: Matrix, y: Vector, E: Vector, maps: Maps, at: float, softness: float) -> None:
-        self.X, self.y, self.E, self.maps, self.at, self.softness = X, y, E, maps, at, softness
+    def __init__(self, X: Matrix, y: Vector, E: Vector, maps: Maps, at: float, ridge: float) -> None:
+        self.X, self.y, self.E, self.maps, self.at, self.ridge = X, y, E, maps, at, ridge
         self.system = NewtonSystem(X, E, diagonal_curvature=maps.diagonal)
         self.sizes, zero = self.system.sizes, np.zeros(maps.shape)
         # Above q = 2, the inverse map is vertical at 0.
         self.steep = not maps.psi.euclidean and maps.diagonal and bool(np.isinf(maps.slopes(zero)).any())
-        # α vanishes if argmin ψ has the margin already, as the entropy's may, and then can't be the gap's yardstick.
+        # α vanishes if argmin ψ has the margin already, as the entropy's may, so the gap is not relative to α alone.
         self._least_total = 1e-3 * np.abs(maps.inverse(zero)).sum() / at
 
     @cached_property
@@ -52,7 +52,7 @@ class MarginProblem:
         return MarginProblem(self.X, self.y, self.E, Maps(PNorm(2), self.maps.shape), self.at, 0.0)
 
     def scores(self, point: PrimalDual) -> Vector:
-        return self.y * (self.X @ point.w + self.E @ point.b) + self.softness * point.alpha
+        return self.y * (self.X @ point.w + self.E @ point.b) + self.ridge * point.alpha
 
     def drift(self, point: PrimalDual) -> Vector | None:
         """Σ αᵢyᵢxᵢ − z, if beyond rounding. z is updated on its own, as that sum may cancel most of its digits."""
@@ -70,9 +70,11 @@ class MarginProblem:
 
     def overlaps(self, alpha: Vector) -> bool:
         """Whether α proves that no weights in ψ's domain give every sample its margin (Farkas's lemma)."""
-        if self.softness:
+        if self.ridge:
             return False
-        pull, psi = self.X.T @ (self.y * alpha / alpha.sum()), self.maps.psi
+        signed_mean, psi = self.X.T @ (self.y * alpha / alpha.sum()), self.maps.psi
         if not isinstance(psi, Entropy):
-            return bool((np.abs(pull) <= _OVERLAP * self.sizes).all())
-        return bool(pull.max() < self.at * (1 - 1e-9) if psi.simplex else (pull <= _OVERLAP * self.sizes).all())
+            return bool((np.abs(signed_mean) <= _OVERLAP * self.sizes).all())
+        return bool(
+            signed_mean.max() < self.at * (1 - 1e-9) if psi.simplex else (signed_mean <= _OVERLAP * self.sizes).all()
+        )

@@ -91,7 +91,7 @@ def classify(
 
 class _NormalizedDescent:
     def __init__(self, X: Matrix, loss: NormalizedLoss, maps: Maps, tol: float) -> None:
-        self.loss, self.maps, self.tol, self.everyone = loss, maps, tol, np.arange(X.shape[0])
+        self.loss, self.maps, self.tol, self.all_rows = loss, maps, tol, np.arange(X.shape[0])
         self.X, self.offsets = X, np.zeros(maps.shape)
         if loss.intercept:
             self.X, self.offsets = without_offsets(X)
@@ -104,7 +104,7 @@ class _NormalizedDescent:
         return row_space(self.X)
 
     def step(self, rate: float) -> Step:
-        return Step(Iterate(self.point.w, self.point.z), self.everyone, rate)
+        return Step(Iterate(self.point.w, self.point.z), self.all_rows, rate)
 
     def intercept(self) -> float:
         return float(self.point.loss.intercept - self.offsets @ self.point.w)
@@ -132,7 +132,7 @@ class _NormalizedDescent:
         for done in count():
             if self.verdict():
                 break
-            gradient = -self.stepper.pull(self.point.loss)
+            gradient = -self.stepper.downhill(self.point.loss)
             w, z, rate = plain_step(self.point.z, gradient, lr, decay, done, self.maps.inverse)
             if not np.isfinite((loss := self.loss.at(self.X @ w)).value):
                 return DIVERGED
@@ -159,25 +159,27 @@ class _NormalizedDescent:
 
     def _first_rate(self) -> tuple[float, EvaluatedPoint]:
         """The rate of a plain step that changes no margin by much, and where that step ends."""
-        start, pull = self.point, self.stepper.pull(self.point.loss)
+        start, downhill = self.point, self.stepper.downhill(self.point.loss)
 
         def progress(rate: float) -> tuple[float, EvaluatedPoint]:
-            point = self.stepper.at_dual(rate * pull)
+            point = self.stepper.at_dual(rate * downhill)
             return float(np.abs(point.loss.margins - start.loss.margins).max() / 0.05), point
 
-        return search(progress, 1 / (norm(pull) or 1.0), 0.5) or (1.0, start)
+        return search(progress, 1 / (norm(downhill) or 1.0), 0.5) or (1.0, start)
 
     def _at_least_loss(self) -> bool:
         psi, (w, _, loss) = self.maps.psi, self.point
-        pull = self.stepper.pull(loss)
+        downhill = self.stepper.downhill(loss)
         if not isinstance(psi, Entropy):
             flat = _FLAT * norm(loss.shares)
             # The first test is a cheap one that the second implies.
-            if not (np.abs(pull) <= flat * math.sqrt(len(loss.shares)) * self.sizes).all():
+            if not (np.abs(downhill) <= flat * math.sqrt(len(loss.shares)) * self.sizes).all():
                 return False
             return norm(self.rows.loadings @ self.rows.target(self.loss.y * loss.shares)) <= flat
         # The minimum may lie on the edge of the domain, where the gradient only has to point outwards.
         slight = 10 * _FLAT * max(abs(loss.value), 1)
         if psi.simplex:
-            return bool(pull.max() - w @ pull <= slight)
-        return bool(abs(w @ pull) <= slight and (pull <= slight * self.sizes + 1e-14 * np.abs(pull).max()).all())
+            return bool(downhill.max() - w @ downhill <= slight)
+        return bool(
+            abs(w @ downhill) <= slight and (downhill <= slight * self.sizes + 1e-14 * np.abs(downhill).max()).all()
+        )

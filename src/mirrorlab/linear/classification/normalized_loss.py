@@ -67,7 +67,7 @@ class NormalizedLoss:
 
         if abs(first := imbalance(b)) < 1e-12:
             return b
-        reach = first
-        while imbalance(b + reach) * first > 0:
-            reach *= 4
-        return optimize.brentq(imbalance, b, b + reach, xtol=1e-12, disp=False)
+        width = first
+        while imbalance(b + width) * first > 0:
+            width *= 4
+        return optimize.brentq(imbalance, b, b + width, xtol=1e-12, disp=False)

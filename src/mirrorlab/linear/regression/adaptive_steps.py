@@ -37,7 +37,7 @@ def adaptive_steps(system: System, batch_size: int, seed: int, gradual: bool) ->
 
 
 class _AdaptiveDescent:
-    """Two things add a penalty Σ softnessᵢ·vᵢ²/2 on a step's multipliers v = whitenerᵀ·Δu.
+    """Two things add a penalty Σ ridgeᵢ·vᵢ²/2 on a step's multipliers v = whitenerᵀ·Δu.
 
     One is a regularization's slacks. The other is a gradual run, whose steps are implicit gradient steps on the loss,
     at a rate that keeps growing.
@@ -46,32 +46,32 @@ class _AdaptiveDescent:
     def __init__(self, system: System, batch_size: int, seed: int, gradual: bool) -> None:
         self.system, self.maps, self.rows = system, system.maps, system.rows
         self.batch_size, self.seed, self.gradual = batch_size, seed, gradual
-        self.everyone, self.misfit = np.arange(len(system.y)), system.misfit()
+        self.all_rows, self.misfit = np.arange(len(system.y)), system.misfit()
         self.w, self.z, self.slack = system.w0, system.z0, np.zeros_like(system.y)
-        self.softness = None if system.regularization is None else np.full(len(system.y), 1 / system.regularization)
+        self.ridge = None if system.regularization is None else np.full(len(system.y), 1 / system.regularization)
         self.residual = system.residual(self.w)
         self.best, self.least = self._point(), system.gap(self.residual, self.w)
         self.precondition: Solver | None = None
         self.slopes: Vector | None = None
-        self.aim: Vector | None = None
+        self.predicted: Vector | None = None
 
     def __iter__(self) -> Iterator[Step]:
         system = self.system
-        if self.batch_size < len(self.everyone) and self.softness is None and system.consistent:
+        if self.batch_size < len(self.all_rows) and self.ridge is None and system.consistent:
             yield from self._kaczmarz_epochs()
-        idle, rate, slow = 0, 0.0, self.softness is not None
-        # The weights of very small columns magnify the residual, so with those it goes on while that is easy.
+        idle, rate, slow = 0, 0.0, self.ridge is not None
+        # Very small columns magnify the residual in w. With those, go past `tol` until three steps make no progress.
         shares = system.rounding(100.0)
         strict = system.tolerance * shares.min(initial=1, where=shares > 0)
         while self.least > strict and idle < (_PATIENCE if self.least > system.tolerance else 3):
             before, least, start = norm(self.residual), self.least, self.w
             if self.gradual:
                 rate = rate or self._first_rate()
-                self.softness = (inertia := self._inverse_weights() / rate) + 1 / (system.regularization or math.inf)
+                self.ridge = (inertia := self._inverse_weights() / rate) + 1 / (system.regularization or math.inf)
             if slow or self.gradual:
                 self._whiten()
             length, multipliers = self._full_step()
-            yield Step(self._point(), self.everyone, length)
+            yield Step(self._point(), self.all_rows, length)
             slow = not norm(self.residual) <= _SLOW_STEP * before
             idle = 0 if self.least < 0.99 * least else idle + 1
             if self.gradual:
@@ -80,14 +80,14 @@ class _AdaptiveDescent:
                 change = norm(self.w - start) / (norm(self.w) or 1.0)
                 rate *= min(max(_STRIDE / change, 1.5), 4.0) if change > 1e-3 else 10.0
         if self.best.w is not self.w:
-            yield Step(self.best, self.everyone, 0.0)
+            yield Step(self.best, self.all_rows, 0.0)
 
     def _kaczmarz_epochs(self) -> Iterator[Step]:
         """Each batch steps along its own gradient, for as long as each epoch makes good progress."""
         system, random, before, length = self.system, np.random.default_rng(self.seed), math.inf, 0.0
         while self.least > system.tolerance and norm(self.residual) < _SLOW_EPOCH * before:
             before = norm(self.residual)
-            for chosen in (batches := epoch(len(self.everyone), self.batch_size, random)):
+            for chosen in (batches := epoch(len(self.all_rows), self.batch_size, random)):
                 rows = system.X[chosen]
                 pull = system.loss.slope(errors := system.y[chosen] - rows @ self.w)
                 length = self._advance(rows.T @ pull, pull, errors, length)
@@ -101,17 +101,17 @@ class _AdaptiveDescent:
         direction = residual if self.precondition is None else self.precondition(residual)
         move = self.rows.basis.T @ direction
         # Where a whole step would land if the mirror map were straight.
-        self.aim = None if self.slopes is None or self.precondition is None else self.w + self.slopes * move
+        self.predicted = None if self.slopes is None or self.precondition is None else self.w + self.slopes * move
         multipliers, stiffness = np.zeros(()), 0.0
-        if self.softness is not None:
+        if self.ridge is not None:
             multipliers = self.rows.whitener.T @ direction
-            stiffness = dot(multipliers.T / norm(direction), multipliers.T * self.softness)
+            stiffness = dot(multipliers.T / norm(direction), multipliers.T * self.ridge)
         length = self._advance(move, direction, residual, self.precondition is not None, stiffness)
         if system.regularization:
             self.slack = self.slack + length / system.regularization * multipliers
         rounding, negligible = self._rounding(), 0.1 * system.tolerance * norm(self.w)
-        if self.aim is not None and self.slopes is not None and self.slopes.max() * rounding > negligible:
-            self.z = self.maps.snap(self.z, self.aim, system.rounding(rounding))
+        if self.predicted is not None and self.slopes is not None and self.slopes.max() * rounding > negligible:
+            self.z = self.maps.snap(self.z, self.predicted, system.rounding(rounding))
             self.w = self.maps.inverse(self.z)
         self._measure()
         return length, length * multipliers
@@ -127,10 +127,10 @@ class _AdaptiveDescent:
             moved = self.maps.inverse(dual := z + length * move)
             return float((dot(along, moved - w) + length * stiffness) / fall), (moved, dual)
 
-        if not (reach := norm(move)):
+        if not (distance := norm(move)):
             return float(fall / stiffness) if stiffness else 0.0
-        guess = float(guess) or norm(self.maps.mirror(w + fall / norm(along) * (move / reach)) - z) / reach
-        length, (self.w, self.z) = search(progress, guess, far=4 * norm(z) / reach) or (0.0, (w, z))
+        guess = float(guess) or norm(self.maps.mirror(w + fall / norm(along) * (move / distance)) - z) / distance
+        length, (self.w, self.z) = search(progress, guess, far=4 * norm(z) / distance) or (0.0, (w, z))
         return length
 
     def _measure(self) -> None:
@@ -143,15 +143,15 @@ class _AdaptiveDescent:
         if self.maps.psi.euclidean:
             curvature, damping = self.maps.tangent(self.z), 0.0
         else:
-            aim = self.w + self.rows.shortest(self.residual) if self.aim is None else self.aim
-            reach = norm(self.z - self.system.z0) or norm(self.maps.mirror(aim) - self.z)
-            curvature = self.maps.secant(self.w, self.z, aim, self._rounding() or ROUNDING * reach)
+            predicted = self.w + self.rows.shortest(self.residual) if self.predicted is None else self.predicted
+            distance = norm(self.z - self.system.z0) or norm(self.maps.mirror(predicted) - self.z)
+            curvature = self.maps.secant(self.w, self.z, predicted, self._rounding() or ROUNDING * distance)
             # This keeps the step bounded in directions where no weight responds yet.
-            self.slopes, damping = curvature.slopes, 0.01 * norm(self.residual) / reach if reach > 0 else 0.0
-        self.precondition = self.rows.newton_solver(curvature, damping, self.softness)
+            self.slopes, damping = curvature.slopes, 0.01 * norm(self.residual) / distance if distance > 0 else 0.0
+        self.precondition = self.rows.newton_solver(curvature, damping, self.ridge)
 
     def _inverse_weights(self) -> Vector:
-        """1 over how much each sample counts in the loss. As a softness, it undoes the whitening."""
+        """1 over how much each sample counts in the loss. As a ridge, it undoes the whitening."""
         system = self.system
         weights = system.loss.weight(system.y - system.X @ self.w).reshape(len(system.y), -1).mean(axis=1)
         return 1 / np.fmax(weights / weights.max(), 1e-6)
@@ -160,7 +160,7 @@ class _AdaptiveDescent:
         """A rate at which a plain gradient step changes the fit only a little."""
         direction, before = self.rows.loadings.T @ (self.rows.loadings @ self.residual), (self.w, self.z)
         rate = self._advance(self.rows.basis.T @ direction, direction, _STRIDE / 2 * self.residual, 0.0)
-        self.aim, (self.w, self.z) = self.w, before
+        self.predicted, (self.w, self.z) = self.w, before
         return rate or 1.0
 
     def _rounding(self) -> float:

@@ -51,12 +51,12 @@ def project(
         return found
 
 
-def _project(system: System, max_iter: int, model: Array) -> Solution:
+def _project(system: System, max_iter: int, like: Array) -> Solution:
     points, counts = zip(*(_newton(part, max_iter) for part in system.outputs()), strict=True)
     point, steps = system.join(list(points)), max(counts)
     limit = resolve_small_weights(system, point, lambda part: _newton(part, max_iter)[0])
     ending = f"max_iter = {max_iter} was reached" if steps == max_iter else "Newton's method stalled"
-    return system.conclude(limit or point, limit, steps, ending, model)
+    return system.conclude(limit or point, limit, steps, ending, like)
 
 
 def _newton(system: System, max_iter: int) -> tuple[Iterate, int]:

@@ -110,7 +110,7 @@ def solve(
 
 
 def _own_steps(system: System, batch_size: int, seed: int, gradual: bool) -> Steps:
-    """The check of the entropy's domain can cost more than a direct run, so that one starts again if it fails."""
+    """Checking the entropy's domain is slow, so a direct run does it only after failing to fit, and then restarts."""
     if gradual:
         system.aim_inside_domain()
     last = None

@@ -142,10 +142,10 @@ class System:
             self.target, self.feasible = self.rows.basis @ best, False
         return not self.feasible
 
-    def conclude(self, point: Iterate, limit: Iterate | None, iterations: int, ending: str, model: Array) -> Solution:
+    def conclude(self, point: Iterate, limit: Iterate | None, iterations: int, ending: str, like: Array) -> Solution:
         """Judge the point by its residuals, and by its distance from the `limit` that `resolve_small_weights` found.
 
-        `ending` says why the iteration stopped, or is DIVERGED. The result is of `model`'s kind.
+        `ending` says why the iteration stopped, or is DIVERGED. The result is of `like`'s kind.
         """
         w, z, slack = point
         feasibility = norm(self.y - self.X @ w - (0 if slack is None else slack)) / self.size
@@ -173,7 +173,7 @@ class System:
         else:
             status, reason = CONVERGED, f"reached the limit in {iterations} iterations"
         reason += f" (feasibility {feasibility:.1e}, optimality {optimality:.1e})"
-        w, z = same_kind(w.copy(), model), same_kind(z.copy(), model)
+        w, z = same_kind(w.copy(), like), same_kind(z.copy(), like)
         return Solution(w, z, status, reason, feasibility, optimality, iterations)
 
     def _fits_unwhitened(self, point: Iterate, feasibility: float, allowed: float) -> bool:
